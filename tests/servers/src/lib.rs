@@ -1,0 +1,23 @@
+//! Real Redis servers on loopback, for the tests and the benchmark.
+//!
+//! The server is the program that `REDIS_SERVER` names, or else `redis-server` on `PATH`:
+//! Redis 7.0 or later, or Valkey. Every call blocks, and panics when it cannot do its job.
+//! A server stops when its value is dropped, so do not keep one in a `static`.
+
+mod cluster;
+mod migration;
+mod port;
+mod process;
+mod relay;
+mod sentinels;
+mod server;
+mod tls;
+mod wait;
+
+pub use cluster::Cluster;
+pub use migration::Migration;
+pub use relay::Relay;
+pub use sentinels::Sentinels;
+pub use server::Redis;
+pub use tls::TlsRedis;
+pub use wait::wait_until;
