@@ -1,0 +1,142 @@
+//! The ways to say who a request is from.
+
+use std::{fmt, sync::Arc};
+
+use actix_web::{Error, HttpRequest};
+use futures_util::future::LocalBoxFuture;
+use smallvec::SmallVec;
+
+use super::{Key, ToKey, TrustedProxies};
+use crate::Limiter;
+
+/// Says who each request is metered as. A [`TrustedProxies`] converts into one.
+#[derive(Clone)]
+pub struct KeyBy(pub(crate) Source);
+
+type KeyFn = dyn Fn(&HttpRequest) -> Option<Key> + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) enum Source {
+    Address(TrustedProxies),
+    Custom(Arc<KeyFn>),
+    Lookup(Arc<dyn Lookup>),
+}
+
+impl KeyBy {
+    /// Meters the key that `key` returns. `None` leaves the request unmetered, flood included, and
+    /// nothing is logged. A key that a client can choose freely lets it choose a fresh bucket.
+    ///
+    /// ```
+    /// use actix_web::HttpMessage;
+    /// use rl_actix::{Key, KeyBy, TrustedProxies};
+    ///
+    /// struct Tenant(u64); // put there by the authentication layer
+    ///
+    /// let trusted = TrustedProxies::none();
+    /// let who = KeyBy::custom(move |req| match req.extensions().get::<Tenant>() {
+    ///     Some(tenant) => Some(Key::from(tenant.0)),
+    ///     None => Some(Key::from(trusted.resolve(req))),
+    /// });
+    /// ```
+    pub fn custom(key: impl Fn(&HttpRequest) -> Option<Key> + Send + Sync + 'static) -> Self {
+        Self(Source::Custom(Arc::new(key)))
+    }
+
+    /// Looks up the caller and its own limits, at most once in a request. An `Err` is the answer
+    /// to the request, which then spends nothing. Write it as `async |req| ..`.
+    ///
+    /// ```
+    /// use actix_web::error::ErrorUnauthorized;
+    /// use rl_actix::{Caller, Key, KeyBy, Limiter, Period};
+    ///
+    /// const DAILY: Limiter = Limiter::calendar("daily", 100, Period::Day);
+    /// # async fn daily_quota_of(_: Key) -> actix_web::Result<u64> { Ok(5_000) }
+    ///
+    /// let who = KeyBy::caller(async |req| {
+    ///     let header = req.headers().get("x-api-key").ok_or_else(|| ErrorUnauthorized("no key"))?;
+    ///     let key = Key::secret(header);
+    ///     Ok(Caller::new(key).limit(DAILY, daily_quota_of(key).await?))
+    /// });
+    /// ```
+    pub fn caller(
+        lookup: impl AsyncFn(&HttpRequest) -> Result<Caller, Error> + Send + Sync + 'static,
+    ) -> Self {
+        Self(Source::Lookup(Arc::new(lookup)))
+    }
+}
+
+impl From<TrustedProxies> for KeyBy {
+    fn from(trusted: TrustedProxies) -> Self {
+        Self(Source::Address(trusted))
+    }
+}
+
+impl fmt::Debug for KeyBy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Source::Address(trusted) => trusted.fmt(f),
+            Source::Custom(_) => f.write_str("KeyBy::custom(..)"),
+            Source::Lookup(_) => f.write_str("KeyBy::caller(..)"),
+        }
+    }
+}
+
+/// An `AsyncFn` that can stand behind `dyn`.
+pub(crate) trait Lookup: Send + Sync {
+    fn find<'a>(&'a self, req: &'a HttpRequest) -> LocalBoxFuture<'a, Result<Caller, Error>>;
+}
+
+impl<F: AsyncFn(&HttpRequest) -> Result<Caller, Error> + Send + Sync> Lookup for F {
+    fn find<'a>(&'a self, req: &'a HttpRequest) -> LocalBoxFuture<'a, Result<Caller, Error>> {
+        Box::pin(self(req))
+    }
+}
+
+/// What a [`KeyBy::caller`] lookup found: a key and that customer's own limits.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Caller {
+    pub(crate) key: Option<Key>,
+    /// By the id of the limiter as declared.
+    limits: SmallVec<[(u32, u64); 2]>,
+}
+
+impl Caller {
+    /// A caller metered under `key`, at the limits that everyone has.
+    pub fn new(key: impl ToKey) -> Self {
+        Self::from_key(Some(key.to_key()))
+    }
+
+    /// A caller that is not metered, flood and global limiters included. An attribute's own
+    /// `key =` still applies.
+    pub fn exempt() -> Self {
+        Self::from_key(None)
+    }
+
+    /// Gives this caller its own limit, as [`Limiter::with_limit`] does, wherever the request
+    /// spends `limiter` under this key: the middleware, an attribute or a `Meter`. Usage is kept
+    /// when the limit changes. A global limiter is not affected.
+    pub fn limit(mut self, limiter: Limiter, limit: u64) -> Self {
+        self.limits.retain(|(id, _)| *id != limiter.id);
+        self.limits.push((limiter.id, limit));
+        self
+    }
+
+    #[inline]
+    pub(crate) fn from_key(key: Option<Key>) -> Self {
+        Self { key, limits: SmallVec::new() }
+    }
+
+    #[inline]
+    pub(crate) fn has_own_limits(&self) -> bool {
+        !self.limits.is_empty()
+    }
+
+    /// `limiter`, as declared, with this caller's limit if it has one.
+    pub(crate) fn apply(&self, limiter: Limiter) -> Limiter {
+        match self.limits.iter().find(|(id, _)| *id == limiter.id) {
+            Some(&(_, limit)) if !limiter.global && !limiter.own_limit => limiter.with_limit(limit),
+            _ => limiter,
+        }
+    }
+}

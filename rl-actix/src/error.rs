@@ -1,0 +1,38 @@
+//! The error for a setting that is wrong as written.
+
+use std::{fmt, io};
+
+/// A setting that was refused. Its message gives the value and the cure, never a password.
+///
+/// It converts into [`io::Error`], so `?` works in a `main` that returns `io::Result`.
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(String);
+
+impl ConfigError {
+    pub(crate) fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}
+
+// `main` and `unwrap` print with Debug, and a file's error spans lines.
+impl fmt::Debug for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ConfigError({})", self.0)
+    }
+}
+
+impl From<ConfigError> for io::Error {
+    fn from(error: ConfigError) -> Self {
+        Self::new(io::ErrorKind::InvalidInput, error)
+    }
+}
+
+/// The value of a builder option, or a panic at the line that wrote it.
+#[track_caller]
+pub(crate) fn or_panic<T>(option: Result<T, ConfigError>) -> T {
+    match option {
+        Ok(value) => value,
+        Err(error) => panic!("rl-actix: {error}"),
+    }
+}

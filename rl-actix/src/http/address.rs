@@ -1,0 +1,83 @@
+//! A request's client address, for the middleware, a custom key and a handler.
+
+use std::{
+    convert::Infallible,
+    future::{Ready, ready},
+    net::IpAddr,
+};
+
+use actix_web::{FromRequest, HttpRequest, dev::Payload};
+
+use super::tab::Tab;
+use crate::{
+    ClientAddress, TrustedProxies,
+    caller::{Remark, Source},
+    store::{Live, Topic},
+};
+
+impl TrustedProxies {
+    /// The client's address, for a [custom key](crate::KeyBy::custom) that falls back on it. A key
+    /// made from an address that could not be read is treated as the middleware treats its own.
+    pub fn resolve(&self, req: &HttpRequest) -> ClientAddress {
+        let Some(tab) = Tab::of(req) else { return self.read(req.head()).0 };
+        let address = match tab.book.borrow().layers.last() {
+            Some(layer) => read(self, req, &layer.rules.live),
+            None => self.read(req.head()).0,
+        };
+        tab.address.set(Some(address));
+        address
+    }
+}
+
+impl FromRequest for ClientAddress {
+    type Error = Infallible;
+    type Future = Ready<Result<Self, Infallible>>;
+
+    fn from_request(req: &HttpRequest, _: &mut Payload) -> Self::Future {
+        let by = |trusted: &TrustedProxies| trusted.read(req.head()).0;
+        let by_rule_set = |options: &super::RateLimited| match &options.who.0 {
+            Source::Address(trusted) => Some(by(trusted)),
+            _ => None,
+        };
+        let metered = super::visit::Visit::innermost(req).and_then(|visit| {
+            let book = visit.tab.book.borrow();
+            book.layers
+                .iter()
+                .rev()
+                .find_map(|layer| by_rule_set(&layer.rules.options))
+                .or(visit.tab.address.get())
+        });
+        ready(Ok(metered
+            .or_else(|| req.app_data().map(by))
+            .unwrap_or_else(|| by(&TrustedProxies::none()))))
+    }
+}
+
+/// Reads the address, and says once what looks like a wrong setting.
+#[inline]
+pub(super) fn read(trusted: &TrustedProxies, req: &HttpRequest, live: &Live) -> ClientAddress {
+    let (address, remark) = trusted.read(req.head());
+    let header = &trusted.header;
+    match remark {
+        Some(Remark::UntrustedPeer(peer))
+            if live.said.has_room_for_peers() && req.headers().contains_key(header) && live.said.first_from(peer) =>
+        {
+            warn_of_untrusted(trusted, peer);
+        }
+        Some(Remark::NoHeader) => live.said.warn(
+            Topic::NoHeader,
+            format_args!("a trusted proxy sent no `{header}`, so the proxy itself is metered as the caller; if it forwards clients, have it add that header"),
+        ),
+        _ => {}
+    }
+    address
+}
+
+#[cold]
+fn warn_of_untrusted(trusted: &TrustedProxies, peer: IpAddr) {
+    tracing::warn!(
+        target: "rl_actix",
+        "ignoring `{}` from {peer}, which is not a trusted proxy; if it is yours, add it to `TrustedProxies`",
+        trusted.header
+    );
+}

@@ -1,0 +1,166 @@
+//! Spending from inside a handler.
+
+use std::{fmt, sync::Once};
+
+use actix_web::{Error, FromRequest, HttpRequest, dev::Payload};
+use futures_util::future::LocalBoxFuture;
+
+use super::{RateLimitError, Reservation, chosen_cost, visit::Visit};
+use crate::{
+    Caller, Decision, Key, Limiter, StoreError, ToKey,
+    store::{Action, Line, Origin, Status},
+};
+
+/// An extractor that spends from inside a handler, with the store and caller of the innermost
+/// [`RateLimited`](crate::RateLimited). What it spends or peeks is stated in the answer's fields.
+///
+/// With no caller, or no `RateLimited` (which is logged once), everything is allowed. As an
+/// extractor it fails only as finding the caller does. A refusal from here refunds nothing else.
+///
+/// ```
+/// use rl_actix::{Limiter, Meter};
+/// use std::time::Duration;
+///
+/// const PAGES: Limiter = Limiter::sliding_window("pages", 500, Duration::from_secs(3_600));
+///
+/// async fn convert(meter: Meter, document: String) -> actix_web::Result<String> {
+///     let left = meter.spend(PAGES, document.matches('\x0c').count() + 1).await?.remaining();
+///     Ok(format!("converted; {left} pages left"))
+/// }
+/// ```
+#[derive(Clone)]
+pub struct Meter {
+    visit: Option<Visit>,
+    caller: Caller,
+    /// `caller` was given by [`Meter::key`].
+    rekeyed: bool,
+}
+
+impl FromRequest for Meter {
+    type Error = Error;
+    type Future = LocalBoxFuture<'static, Result<Self, Error>>;
+
+    fn from_request(req: &HttpRequest, _: &mut Payload) -> Self::Future {
+        let req = req.clone();
+        Box::pin(async move {
+            static SAID: Once = Once::new();
+            let visit = Visit::innermost(&req);
+            let caller = match &visit {
+                Some(visit) => visit.caller(&req).await?,
+                None => {
+                    super::warn_of_no_store(&SAID, "a `Meter`");
+                    Caller::exempt()
+                }
+            };
+            Ok(Self { visit, caller, rekeyed: false })
+        })
+    }
+}
+
+impl Meter {
+    /// A meter on another key's buckets. The caller's own limits do not carry over.
+    pub fn key(&self, key: impl ToKey) -> Self {
+        Self { visit: self.visit.clone(), caller: Caller::new(key), rekeyed: true }
+    }
+
+    /// Takes `cost` tokens. A cost of 0 takes 1.
+    ///
+    /// # Errors
+    /// A 429 if they are not there, with no `Retry-After` if the cost is negative or above the
+    /// limit. A 503 if the store failed and the limiter has no other failure setting.
+    pub async fn spend(
+        &self,
+        limiter: Limiter,
+        cost: impl TryInto<u64>,
+    ) -> Result<Decision, RateLimitError> {
+        let line = self.ask(limiter, Action::Spend, chosen_cost(cost)).await?;
+        self.record(line)?;
+        Ok(Decision::new(&line))
+    }
+
+    /// Reads the bucket and spends nothing. An empty bucket is not an error.
+    ///
+    /// # Errors
+    /// A 503, as for [`spend`](Self::spend).
+    pub async fn peek(&self, limiter: Limiter) -> Result<Decision, RateLimitError> {
+        let line = self.ask(limiter, Action::Peek, 1).await?;
+        if let Some(visit) = &self.visit {
+            visit.record(&[line]);
+            if line.fails_closed() {
+                return Err(visit.styled(RateLimitError::unavailable()));
+            }
+        }
+        Ok(Decision::new(&line))
+    }
+
+    /// Takes `most` tokens now, for work whose cost is known only later.
+    ///
+    /// # Errors
+    /// As [`spend`](Self::spend).
+    pub async fn reserve(
+        &self,
+        limiter: Limiter,
+        most: impl TryInto<u64>,
+    ) -> Result<Reservation, RateLimitError> {
+        let mut line = self.ask(limiter, Action::Spend, chosen_cost(most)).await?;
+        let Some(visit) = &self.visit else { return Ok(Reservation::unmetered()) };
+        visit.conclude(&[line]).inspect_err(|_| visit.record(&[line]))?;
+        let reservation = Reservation::new(visit, line.hand_over());
+        visit.record(&[line]);
+        Ok(reservation)
+    }
+
+    /// Returns what this request has spent of `limiter`, by the middleware, an attribute or
+    /// [`spend`](Self::spend); after [`key`](Self::key), under that key only. A second call returns
+    /// nothing more. Flood and reservations stay as they are.
+    ///
+    /// # Errors
+    /// The store failed and the limiter has no other failure setting. The tokens return with time.
+    pub async fn refund(&self, limiter: Limiter) -> Result<(), StoreError> {
+        let Some(visit) = &self.visit else { return Ok(()) };
+        let on_this_store: Vec<_> = {
+            let book = visit.tab.book.borrow();
+            book.layers.iter().map(|layer| layer.rules.options.store.is(visit.store())).collect()
+        };
+        let refund = visit.refund(|line| {
+            line.limiter.has_name(limiter.name)
+                && !line.is_flood()
+                && on_this_store[usize::from(line.layer)]
+                && (!self.rekeyed || line.limiter.global || self.caller.key == Some(line.key))
+        });
+        refund.await
+    }
+
+    /// The line comes back unreached if there is nobody to meter.
+    async fn ask(
+        &self,
+        limiter: Limiter,
+        action: Action,
+        cost: u64,
+    ) -> Result<Line, RateLimitError> {
+        let mut lines =
+            [Line { action, ..Line::spend(limiter, Key::CALLER, cost, Origin::Direct) }];
+        if let Some(visit) = &self.visit
+            && visit.bind(&mut lines[0], &visit.readable(self.caller.clone())?)
+        {
+            visit.store().0.catalog.meet(&limiter);
+            visit.rules.live.prepare(&mut lines);
+            visit.decide(&mut lines).await;
+        } else {
+            lines[0].status = Status::Unreached;
+        }
+        Ok(lines[0])
+    }
+
+    fn record(&self, line: Line) -> Result<(), RateLimitError> {
+        let Some(visit) = &self.visit else { return Ok(()) };
+        visit.record(&[line]);
+        visit.conclude(&[line])
+    }
+}
+
+impl fmt::Debug for Meter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Meter").field("key", &self.caller.key).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,203 @@
+//! The actix plumbing. A request that the memory store decides never suspends here, and its
+//! future is not boxed.
+
+use std::{
+    cell::RefCell,
+    fmt,
+    future::{Ready, ready},
+    pin::Pin,
+    rc::Rc,
+    task::{Context, Poll},
+};
+
+use actix_service::{Service, Transform, forward_ready};
+use actix_web::{
+    Error,
+    body::EitherBody,
+    dev::{ServiceRequest, ServiceResponse},
+};
+use futures_util::future::LocalBoxFuture;
+use pin_project_lite::pin_project;
+
+use super::{
+    RateLimited,
+    admit::{Admission, Rest},
+    finish::Answer,
+    rules::Rules,
+    tab::{Pool, Tab},
+    visit::Visit,
+};
+
+impl<S, B> Transform<S, ServiceRequest> for RateLimited
+where
+    S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
+    B: 'static,
+{
+    type Response = ServiceResponse<EitherBody<B>>;
+    type Error = Error;
+    type Transform = RateLimitedService<S>;
+    type InitError = ();
+    type Future = Ready<Result<Self::Transform, ()>>;
+
+    fn new_transform(&self, service: S) -> Self::Future {
+        let (catalog, live) = (&self.store.0.catalog, self.store.live());
+        catalog.declare_rule_set(&self.name);
+        if self.admitted_only && !catalog.has_flood() {
+            live.said.warn_text(format!(
+                "rule set `{}` is `admitted_only` with no flood limit, so requests that fail to authenticate are unlimited; add `.flood(..)`",
+                self.name
+            ));
+        }
+        ready(Ok(RateLimitedService {
+            service: Rc::new(service),
+            mount: Mount {
+                declared: self.clone(),
+                rules: RefCell::default(),
+                tabs: Pool::default(),
+            },
+        }))
+    }
+}
+
+/// [`RateLimited`] around one worker's service.
+pub struct RateLimitedService<S> {
+    service: Rc<S>,
+    mount: Mount,
+}
+
+struct Mount {
+    declared: RateLimited,
+    /// As of the last request.
+    rules: RefCell<Option<Rc<Rules>>>,
+    tabs: Pool,
+}
+
+impl Mount {
+    #[inline]
+    fn enter(&self, req: &mut ServiceRequest, now: u64) -> Visit {
+        let tab = Tab::of(req.request()).unwrap_or_else(|| self.tabs.attach(req));
+        let rules = self.rules_for(&tab);
+        Visit::enter(tab, rules, now)
+    }
+
+    /// The rules under the version that an outer rule set saw, or else the newest.
+    #[inline]
+    fn rules_for(&self, tab: &Tab) -> Rc<Rules> {
+        let store = &self.declared.store;
+        let book = &mut *tab.book.borrow_mut();
+        book.open = true;
+        let outer = book.first_on(store).map(|layer| &layer.rules.live);
+        let fits = |rules: &&Rc<Rules>| match outer {
+            Some(outer) => outer.version == rules.live.version,
+            None => store.is_current(&rules.live),
+        };
+        if let Some(rules) = self.rules.borrow().as_ref().filter(fits) {
+            return rules.clone();
+        }
+        let live = outer.cloned().unwrap_or_else(|| store.live());
+        store.warn_of_unused_settings(&live);
+        self.rules.borrow_mut().insert(Rc::new(Rules::new(&self.declared, live))).clone()
+    }
+}
+
+impl<S, B> Service<ServiceRequest> for RateLimitedService<S>
+where
+    S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
+    B: 'static,
+{
+    type Response = ServiceResponse<EitherBody<B>>;
+    type Error = Error;
+    type Future = RateLimitedFuture<S::Future, B>;
+
+    forward_ready!(service);
+
+    #[inline]
+    fn call(&self, mut req: ServiceRequest) -> Self::Future {
+        let now = self.mount.declared.store.0.clock.now();
+        let visit = self.mount.enter(&mut req, now);
+        let stage = match visit.admit(req.request(), now) {
+            Admission::Done(Ok(())) => Stage::Serving { inner: self.service.call(req) },
+            Admission::Done(Err(error)) => Stage::Refusing { refused: Some((req, error.into())) },
+            Admission::Later(rest) => Stage::Waiting {
+                answer: Box::pin(serve_later(self.service.clone(), visit.clone(), req, rest)),
+            },
+        };
+        RateLimitedFuture { stage, visit }
+    }
+}
+
+async fn serve_later<S, B>(
+    service: Rc<S>,
+    visit: Visit,
+    req: ServiceRequest,
+    rest: Rest,
+) -> Answer<EitherBody<B>>
+where
+    S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error>,
+{
+    let answer = match visit.admit_later(req.request(), rest).await {
+        Ok(()) => service.call(req).await.map(ServiceResponse::map_into_left_body),
+        Err(error) => refuse(req, error),
+    };
+    visit.finish(answer).await
+}
+
+/// An `Ok`, because an `Err` would skip `ErrorHandlers`, `DefaultHeaders` and the logger.
+fn refuse<B>(req: ServiceRequest, error: Error) -> Answer<EitherBody<B>> {
+    Ok(req.error_response(error).map_into_right_body())
+}
+
+pin_project! {
+    /// One request's way through [`RateLimitedService`].
+    pub struct RateLimitedFuture<F, B> {
+        #[pin]
+        stage: Stage<F, B>,
+        visit: Visit,
+    }
+}
+
+pin_project! {
+    #[project = StageProjection]
+    enum Stage<F, B> {
+        Serving { #[pin] inner: F },
+        Refusing { refused: Option<(ServiceRequest, Error)> },
+        // For a lookup, Redis, a wait or a refund.
+        Waiting { answer: LocalBoxFuture<'static, Answer<EitherBody<B>>> },
+    }
+}
+
+impl<F: Future<Output = Answer<B>>, B: 'static> Future for RateLimitedFuture<F, B> {
+    type Output = Answer<EitherBody<B>>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        loop {
+            let mut answer = match this.stage.as_mut().project() {
+                StageProjection::Serving { inner } => {
+                    std::task::ready!(inner.poll(cx)).map(ServiceResponse::map_into_left_body)
+                }
+                StageProjection::Refusing { refused } => {
+                    let (req, error) =
+                        refused.take().expect("a future is not polled after it is done");
+                    refuse(req, error)
+                }
+                StageProjection::Waiting { answer } => return answer.as_mut().poll(cx),
+            };
+            if this.visit.refund_due(&answer).is_none() {
+                this.visit.state(&mut answer);
+                return Poll::Ready(answer);
+            }
+            let visit = this.visit.clone();
+            this.stage.set(Stage::Waiting {
+                answer: Box::pin(async move { visit.finish(answer).await }),
+            });
+        }
+    }
+}
+
+impl<S> fmt::Debug for RateLimitedService<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.mount.declared.fmt(f)
+    }
+}

@@ -1,0 +1,35 @@
+//! From a request to a verdict to an answer.
+
+mod address;
+mod admit;
+mod fields;
+mod finish;
+mod meter;
+mod middleware;
+mod options;
+mod refusal;
+mod reservation;
+#[cfg(feature = "macros")]
+pub(crate) mod route;
+mod rules;
+mod tab;
+mod visit;
+
+pub use self::{
+    fields::EXPOSED_HEADERS, meter::Meter, options::RateLimited, refusal::RateLimitError,
+    reservation::Reservation,
+};
+
+/// A cost as a request chose it. One that is negative or huge is above every limit.
+fn chosen_cost(cost: impl TryInto<u64>) -> u64 {
+    cost.try_into().unwrap_or(u64::MAX)
+}
+
+fn warn_of_no_store(said: &std::sync::Once, what: impl std::fmt::Display) {
+    said.call_once(|| {
+        tracing::warn!(
+            target: "rl_actix",
+            "serving unmetered: {what} found no `RateLimited`; wrap the app in one, or give one to `.app_data(..)`"
+        );
+    });
+}

@@ -1,0 +1,245 @@
+//! A rule set as the code declares it.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use actix_web::{HttpRequest, HttpResponse, http::StatusCode};
+
+use super::{RateLimitError, refusal::Renderer};
+use crate::{
+    ConfigError, KeyBy, Limiter, Store,
+    error::or_panic,
+    limiter::{check_count, check_name},
+    settings::Patterns,
+};
+
+type RequestTest = dyn Fn(&HttpRequest) -> bool + Send + Sync;
+
+/// The middleware: a set of app-wide limiters, and who they meter.
+///
+/// It also gives `#[rate_limited]` and [`Meter`](crate::Meter) their store and caller; for that
+/// alone, pass it to `.app_data(..)` instead of `.wrap(..)`. Mount it inside the logger, CORS and
+/// authentication, and outside any cache. The last `.wrap` is the outermost.
+///
+/// ```
+/// use actix_web::App;
+/// use rl_actix::{Limiter, RateLimited, Store, TrustedProxies};
+/// use std::time::Duration;
+///
+/// const BURST: Limiter = Limiter::sliding_window("burst", 100, Duration::from_secs(60));
+/// const FLOOD: Limiter = Limiter::sliding_window("flood", 600, Duration::from_secs(60));
+///
+/// # actix_web::rt::System::new().block_on(async {
+/// let store = Store::memory().await;
+/// let app = App::new().wrap(
+///     RateLimited::new(&store, [BURST], TrustedProxies::none())
+///         .flood(FLOOD)
+///         .exclude(["/livez", "/static/*"]),
+/// );
+/// # });
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct RateLimited {
+    pub(super) store: Store,
+    pub(super) limiters: Vec<Limiter>,
+    pub(super) who: KeyBy,
+    pub(super) name: Arc<str>,
+    pub(super) flood: Option<Limiter>,
+    pub(super) cost: u64,
+    pub(super) max_wait: Duration,
+    pub(super) include: Patterns,
+    pub(super) exclude: Patterns,
+    pub(super) skip_if: Vec<Arc<RequestTest>>,
+    pub(super) refund_if: Vec<Arc<dyn Fn(StatusCode) -> bool + Send + Sync>>,
+    pub(super) on_refusal: Option<Renderer>,
+    pub(super) admitted_only: bool,
+    pub(super) legacy_headers: bool,
+    pub(super) refuse_unreadable: bool,
+}
+
+impl RateLimited {
+    /// Spends `limiters`, all or nothing, for each request. The list may be empty. `who` is a
+    /// [`TrustedProxies`](crate::TrustedProxies) or a [`KeyBy`].
+    ///
+    /// # Panics
+    /// If a limiter's name is already used on this store with another window or algorithm.
+    #[track_caller]
+    pub fn new(
+        store: &Store,
+        limiters: impl IntoIterator<Item = Limiter>,
+        who: impl Into<KeyBy>,
+    ) -> Self {
+        let limiters = Vec::from_iter(limiters);
+        or_panic(limiters.iter().try_for_each(|limiter| store.0.catalog.declare(limiter)));
+        let rules = Self {
+            store: store.clone(),
+            limiters,
+            who: who.into(),
+            name: "default".into(),
+            flood: None,
+            cost: 1,
+            max_wait: Duration::ZERO,
+            include: Patterns::default(),
+            exclude: Patterns::default(),
+            skip_if: Vec::new(),
+            refund_if: Vec::new(),
+            on_refusal: None,
+            admitted_only: false,
+            legacy_headers: false,
+            refuse_unreadable: false,
+        };
+        rules.cost(1)
+    }
+
+    /// Adds a limit on requests of any kind; by default there is none. It spends one token first,
+    /// for every request that is not excluded, never waits, and stays spent when anything else
+    /// refuses. It is stated only in its own refusal. Use it on the outermost rule set of the `App`.
+    ///
+    /// # Panics
+    /// If it is also an app-wide limiter, or its name clashes as in [`new`](Self::new).
+    #[track_caller]
+    pub fn flood(mut self, flood: Limiter) -> Self {
+        or_panic(self.store.0.catalog.declare(&flood));
+        assert!(
+            self.limiters.iter().all(|limiter| limiter.id != flood.id),
+            "rl-actix: limiter `{}` is both the flood limit and an app-wide one; give flood a limiter of its own",
+            flood.name
+        );
+        self.store.0.catalog.declare_flood();
+        self.flood = Some(flood);
+        self
+    }
+
+    /// The tokens that a request spends of each app-wide limiter. The default is 1.
+    ///
+    /// # Panics
+    /// On zero, or more than one of the limiters could ever serve.
+    #[track_caller]
+    pub fn cost(mut self, cost: u64) -> Self {
+        if let Err(rule) = check_count(cost) {
+            panic!(
+                "rl-actix: the cost {rule}, not {cost}; to meter nothing, use `exclude` or `skip_if`"
+            );
+        }
+        for limiter in &self.limiters {
+            let total =
+                cost * self.limiters.iter().filter(|other| other.id == limiter.id).count() as u64;
+            assert!(
+                total <= limiter.limit,
+                "rl-actix: a cost of {total} is above the limit of {} of limiter `{}`, so no request could be served; lower the cost or raise the limit",
+                limiter.limit,
+                limiter.name
+            );
+        }
+        self.cost = cost;
+        self
+    }
+
+    /// Holds a request that is short of tokens if they will be there within `max_wait` of its
+    /// arrival. The default is zero. At most 256 requests wait on one key and 10,000 on one store;
+    /// the rest get the usual 429.
+    pub fn max_wait(mut self, max_wait: Duration) -> Self {
+        self.max_wait = max_wait;
+        self
+    }
+
+    /// Spends the app-wide limiters on these paths only; by default, on all. A pattern is exact,
+    /// or a prefix with a trailing `*`, and `/api/*` also matches `/api`. Flood ignores it.
+    ///
+    /// # Panics
+    /// On a pattern that can never match.
+    #[track_caller]
+    pub fn include(mut self, patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.include.extend(or_panic(Patterns::new(patterns)));
+        self
+    }
+
+    /// Leaves these paths alone, flood included; by default, none. It beats
+    /// [`include`](Self::include), and does not switch off a route's own attribute.
+    ///
+    /// # Panics
+    /// On a pattern that can never match.
+    #[track_caller]
+    pub fn exclude(mut self, patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.exclude.extend(or_panic(Patterns::new(patterns)));
+        self
+    }
+
+    /// A request that `skip` picks spends no app-wide limiter, only flood and its route's own.
+    /// Each call adds a test; by default there is none.
+    pub fn skip_if(mut self, skip: impl Fn(&HttpRequest) -> bool + Send + Sync + 'static) -> Self {
+        self.skip_if.push(Arc::new(skip));
+        self
+    }
+
+    /// For apps that authenticate: refunds app-wide tokens on 401, 403, 405 and a 404 that matched
+    /// no route, unless an attribute admitted the request. An empty budget still answers 429. By
+    /// default tokens are spent wherever a request goes. Without a [`flood`](Self::flood) limit
+    /// such requests are unlimited, which is logged at start-up.
+    pub fn admitted_only(mut self) -> Self {
+        self.admitted_only = true;
+        self
+    }
+
+    /// Refunds app-wide tokens when `refund` holds for the answer's status. Each call adds a test;
+    /// by default there is none.
+    pub fn refund_if(
+        mut self,
+        refund: impl Fn(StatusCode) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.refund_if.push(Arc::new(refund));
+        self
+    }
+
+    /// Adds `X-RateLimit-Limit`, `-Remaining` and `-Reset` (seconds from now) for the stated policy
+    /// with least left. The default is off.
+    pub fn legacy_headers(mut self, on: bool) -> Self {
+        self.legacy_headers = on;
+        self
+    }
+
+    /// Renders every [`RateLimitError`], from this rule set and all inside it, in the app's own
+    /// format. The default is `application/problem+json`. The fields, `Retry-After` and
+    /// `Cache-Control` are still added.
+    pub fn on_refusal(
+        mut self,
+        render: impl Fn(&RateLimitError) -> HttpResponse + Send + Sync + 'static,
+    ) -> Self {
+        self.on_refusal = Some(Arc::new(render));
+        self
+    }
+
+    /// Answers 400 when the client's address is [unreadable](crate::Unreadable). By default the
+    /// request is served unmetered, and the reason is logged once.
+    pub fn refuse_unreadable(mut self) -> Self {
+        self.refuse_unreadable = true;
+        self
+    }
+
+    /// Labels this rule set in settings, logs and metrics. The default is `default`. It is never
+    /// part of a bucket.
+    ///
+    /// # Panics
+    /// On a name that a [`Limiter`] could not have.
+    #[track_caller]
+    pub fn name(mut self, name: impl AsRef<str>) -> Self {
+        let name = name.as_ref();
+        or_panic(
+            check_name(name)
+                .map_err(|rule| ConfigError::new(format!("the rule set name {name:?} {rule}"))),
+        );
+        self.name = name.into();
+        self
+    }
+}
+
+impl fmt::Debug for RateLimited {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RateLimited")
+            .field("name", &self.name)
+            .field("limiters", &self.limiters)
+            .field("flood", &self.flood)
+            .field("who", &self.who)
+            .finish_non_exhaustive()
+    }
+}

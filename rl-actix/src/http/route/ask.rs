@@ -1,0 +1,85 @@
+//! One attribute's arguments, evaluated.
+
+use std::time::Duration;
+
+use super::RefundIf;
+use crate::{
+    Key, Limiter, ToKey,
+    http::chosen_cost,
+    limiter::micros,
+    store::{Line, Origin},
+};
+
+pub struct Ask<'a> {
+    limiters: &'a [Limiter],
+    cost: u64,
+    declared: bool,
+    /// The outer `None` means the request's caller, the inner one nobody.
+    pub(super) key: Option<Option<Key>>,
+    limit: Option<u64>,
+    max_wait: Duration,
+    pub(super) refund_if: Option<RefundIf>,
+}
+
+impl<'a> Ask<'a> {
+    pub fn new(limiters: &'a [Limiter]) -> Self {
+        Self {
+            limiters,
+            cost: 1,
+            declared: true,
+            key: None,
+            limit: None,
+            max_wait: Duration::ZERO,
+            refund_if: None,
+        }
+    }
+
+    pub fn cost(self, cost: impl TryInto<u64>, declared: bool) -> Self {
+        Self { cost: chosen_cost(cost), declared, ..self }
+    }
+
+    pub fn key(self, key: Option<Key>) -> Self {
+        Self { key: Some(key), ..self }
+    }
+
+    /// A negative limit serves nothing.
+    pub fn limit(self, limit: impl TryInto<u64>) -> Self {
+        Self { limit: Some(limit.try_into().unwrap_or(0)), ..self }
+    }
+
+    pub fn max_wait(self, max_wait: Duration) -> Self {
+        Self { max_wait, ..self }
+    }
+
+    pub fn refund_if(self, refund_if: RefundIf) -> Self {
+        Self { refund_if: Some(refund_if), ..self }
+    }
+
+    pub(super) fn lines(&self, origin: Origin) -> impl Iterator<Item = Line> {
+        self.limiters.iter().map(move |&limiter| {
+            let limiter = self.limit.map_or(limiter, |limit| limiter.with_limit(limit));
+            Line {
+                declared: self.declared,
+                max_wait: micros(self.max_wait),
+                ..Line::spend(limiter, Key::CALLER, self.cost, origin)
+            }
+        })
+    }
+}
+
+/// A method on `&self`, so that `key = user.name` borrows, and `key = path` derefs.
+pub trait RouteKey {
+    fn to_route_key(&self) -> Option<Key>;
+}
+
+impl<T: ToKey + ?Sized> RouteKey for T {
+    fn to_route_key(&self) -> Option<Key> {
+        Some(self.to_key())
+    }
+}
+
+impl<T: ToKey> RouteKey for Option<T> {
+    fn to_route_key(&self) -> Option<Key> {
+        self.as_ref().map(T::to_key)
+    }
+}

@@ -1,0 +1,78 @@
+//! A rule set under one version of the live settings, worked out once for each worker.
+
+use std::{sync::Arc, time::Duration};
+
+use actix_web::http::header::HeaderValue;
+
+use super::{RateLimited, fields};
+use crate::{
+    Key, RuleSettings,
+    caller::Source,
+    limiter::micros,
+    store::{Line, Live, Origin},
+    telemetry::Reporter,
+};
+
+pub(super) struct Rules {
+    /// With the overrides in place.
+    pub(super) options: RateLimited,
+    pub(super) live: Arc<Live>,
+    /// Flood, then the app-wide limiters, as declared, for [`Key::CALLER`].
+    pub(super) declared: Vec<Line>,
+    /// The same, ready for any caller who has no limits of its own.
+    pub(super) prepared: Vec<Line>,
+    /// `RateLimit-Policy` for a request that spends `prepared` and nothing else.
+    pub(super) policy: Option<HeaderValue>,
+    pub(super) reporter: Reporter,
+}
+
+impl Rules {
+    pub(super) fn new(options: &RateLimited, live: Arc<Live>) -> Self {
+        let mut options = options.clone();
+        if let Some(settings) = live.settings.for_rule_set(&options.name) {
+            apply(settings, &mut options, &live);
+        }
+        let line = |limiter, cost, max_wait, origin| Line {
+            max_wait: micros(max_wait),
+            declared: true,
+            ..Line::spend(limiter, Key::CALLER, cost, origin)
+        };
+        let flood = options.flood.map(|flood| line(flood, 1, Duration::ZERO, Origin::Flood));
+        let app = options
+            .limiters
+            .iter()
+            .map(|&limiter| line(limiter, options.cost, options.max_wait, Origin::App));
+        let declared: Vec<_> = flood.into_iter().chain(app).collect();
+        let mut prepared = declared.clone();
+        live.prepare(&mut prepared);
+        Self {
+            policy: fields::planned_policy(&prepared),
+            reporter: Reporter::new(options.name.clone()),
+            options,
+            live,
+            declared,
+            prepared,
+        }
+    }
+}
+
+fn apply(settings: &RuleSettings, options: &mut RateLimited, live: &Live) {
+    fn set<T>(option: &mut T, value: Option<T>) {
+        if let Some(value) = value {
+            *option = value;
+        }
+    }
+    set(&mut options.include, settings.include.clone());
+    set(&mut options.exclude, settings.exclude.clone());
+    set(&mut options.cost, settings.cost.map(|cost| cost.0));
+    set(&mut options.max_wait, settings.max_wait.map(|max_wait| max_wait.0));
+    set(&mut options.legacy_headers, settings.legacy_headers);
+    match &mut options.who.0 {
+        Source::Address(trusted) => set(&mut trusted.networks, settings.trusted.clone()),
+        _ if settings.trusted.is_some() => live.said.warn_text(format!(
+            "rules.{}: `trusted` is ignored, because that rule set meters by a custom key",
+            options.name
+        )),
+        _ => {}
+    }
+}

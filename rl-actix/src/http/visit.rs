@@ -1,0 +1,162 @@
+//! A request's passage through one rule set: who it is from, and spending on its behalf.
+
+use std::rc::Rc;
+
+use actix_web::{Error, HttpRequest};
+
+use super::{
+    RateLimitError, RateLimited, address,
+    rules::Rules,
+    tab::{Layer, Tab},
+};
+use crate::{
+    Caller, Key, Store, StoreError, ToKey,
+    caller::Source,
+    store::{Line, Topic},
+};
+
+/// A handler that spends in a loop stops adding to the tab here.
+const MAX_LINES: usize = 1_024;
+
+#[derive(Clone)]
+pub(super) struct Visit {
+    pub(super) tab: Rc<Tab>,
+    pub(super) rules: Rc<Rules>,
+    pub(super) layer: u8,
+}
+
+impl Visit {
+    #[inline]
+    pub(super) fn enter(tab: Rc<Tab>, rules: Rc<Rules>, now: u64) -> Self {
+        let mut book = tab.book.borrow_mut();
+        let arrival = book.first_on(&rules.options.store).map_or(now, |outer| outer.arrival);
+        let layer = book.layers.len() as u8;
+        book.layers.push(Layer { rules: rules.clone(), caller: None, arrival });
+        drop(book);
+        Self { tab, rules, layer }
+    }
+
+    /// The innermost middleware's visit, or else one to a rule set given as app data.
+    pub(super) fn innermost(req: &HttpRequest) -> Option<Self> {
+        if let Some(tab) = Tab::of(req) {
+            let book = tab.book.borrow();
+            let (rules, layer) = (book.layers.last()?.rules.clone(), book.layers.len() as u8 - 1);
+            drop(book);
+            return Some(Self { tab, rules, layer });
+        }
+        let options = req.app_data::<RateLimited>()?;
+        let store = &options.store;
+        store.0.catalog.declare_rule_set(&options.name);
+        let tab = Tab::attach_new(req);
+        tab.book.borrow_mut().from_app_data = true;
+        Some(Self::enter(tab, Rc::new(Rules::new(options, store.live())), store.0.clock.now()))
+    }
+
+    #[inline]
+    pub(super) fn store(&self) -> &Store {
+        &self.rules.options.store
+    }
+
+    /// The caller, if it can be known without a lookup.
+    #[inline]
+    pub(super) fn caller_now(&self, req: &HttpRequest) -> Option<Result<Caller, RateLimitError>> {
+        let key = match &self.rules.options.who.0 {
+            Source::Address(trusted) => {
+                Some(address::read(trusted, req, &self.rules.live).to_key())
+            }
+            Source::Custom(key) => key(req),
+            Source::Lookup(_) => return None,
+        };
+        Some(self.readable(Caller::from_key(key)))
+    }
+
+    /// The caller, worked out at most once in a request.
+    pub(super) async fn caller(&self, req: &HttpRequest) -> Result<Caller, Error> {
+        if let Some(known) = &self.tab.book.borrow().layers[usize::from(self.layer)].caller {
+            return Ok(known.clone());
+        }
+        let caller = match (&self.rules.options.who.0, self.caller_now(req)) {
+            (Source::Lookup(lookup), _) => self.readable(lookup.find(req).await?)?,
+            (_, found) => found.transpose()?.unwrap_or_else(Caller::exempt),
+        };
+        self.remember(caller.clone());
+        Ok(caller)
+    }
+
+    #[inline]
+    pub(super) fn remember(&self, caller: Caller) {
+        self.tab.book.borrow_mut().layers[usize::from(self.layer)].caller = Some(caller);
+    }
+
+    /// A key made from an address that could not be read is no key.
+    #[inline]
+    pub(super) fn readable(&self, caller: Caller) -> Result<Caller, RateLimitError> {
+        let Some(reason) = caller.key.as_ref().and_then(Key::unreadable) else { return Ok(caller) };
+        let refuse = self.rules.options.refuse_unreadable;
+        let answer = if refuse { "answering 400" } else { "serving unmetered" };
+        self.rules.live.said.warn(Topic::Unreadable(reason), format_args!("{answer}: {reason}"));
+        if refuse { Err(self.styled(RateLimitError::unreadable())) } else { Ok(Caller::exempt()) }
+    }
+
+    /// Binds a line, as declared, to this visit and to `caller`. False if there is no caller.
+    pub(super) fn bind(&self, line: &mut Line, caller: &Caller) -> bool {
+        let Some(key) = caller.key else {
+            self.rules.reporter.report_no_caller(self.store(), &self.rules.live, &[*line]);
+            return false;
+        };
+        line.limiter = caller.apply(line.limiter);
+        self.address_to(line, key);
+        true
+    }
+
+    #[inline]
+    pub(super) fn address_to(&self, line: &mut Line, key: Key) {
+        line.layer = self.layer;
+        if !line.limiter.global {
+            line.key = key;
+        }
+    }
+
+    /// Decides prepared lines, waiting if they allow it. It does not put them on the tab.
+    pub(super) async fn decide(&self, lines: &mut [Line]) -> Option<StoreError> {
+        let store = self.store();
+        let (arrival, mut failure) = {
+            let book = self.tab.book.borrow();
+            let failure = book.failures.iter().find(|(failed, _)| book.open && failed.is(store));
+            (book.layers[usize::from(self.layer)].arrival, failure.map(|(_, error)| error.clone()))
+        };
+        let failed_before = failure.is_some();
+        store.spend(lines, arrival, &mut failure).await;
+        let mut book = self.tab.book.borrow_mut();
+        if let Some(error) = failure.as_ref().filter(|_| book.open && !failed_before) {
+            book.failures.push((store.clone(), error.clone()));
+        }
+        failure
+    }
+
+    /// Puts decided lines on the tab, so that they are stated and can be refunded.
+    pub(super) fn record(&self, lines: &[Line]) {
+        let mut book = self.tab.book.borrow_mut();
+        book.as_planned = false;
+        if book.lines.len() < MAX_LINES {
+            book.lines.extend_from_slice(lines);
+        } else {
+            lines.iter().for_each(|line| book.refresh(line));
+        }
+    }
+
+    /// Reports a decided spend, and turns it into a verdict.
+    #[inline]
+    pub(super) fn conclude(&self, lines: &[Line]) -> Result<(), RateLimitError> {
+        self.rules.reporter.report(self.store(), &self.rules.live, lines);
+        RateLimitError::check(lines).map_err(|error| self.styled(error))
+    }
+
+    /// Gives an error the innermost `on_refusal` there is.
+    pub(super) fn styled(&self, error: RateLimitError) -> RateLimitError {
+        let book = self.tab.book.borrow();
+        error.rendered_by(
+            book.layers.iter().rev().find_map(|layer| layer.rules.options.on_refusal.clone()),
+        )
+    }
+}

@@ -1,0 +1,71 @@
+//! Rate limiting for actix-web: the [`RateLimited`] middleware, the `#[rate_limited]` route
+//! attribute and OpenAPI support, in memory or on Redis.
+//!
+//! A [`Limiter`] describes a limit. A [`Store`] holds all counts and live settings. The
+//! middleware, the attribute, the [`Meter`] extractor and direct calls all spend from it.
+//!
+//! ```no_run
+//! use actix_web::{App, HttpServer, web};
+//! use rl_actix::{Limiter, RateLimited, Store, TrustedProxies};
+//! use std::time::Duration;
+//!
+//! const BURST: Limiter = Limiter::sliding_window("burst", 100, Duration::from_secs(60));
+//!
+//! #[actix_web::main]
+//! async fn main() -> std::io::Result<()> {
+//!     let store = Store::memory().await;
+//!     let limits = RateLimited::new(&store, [BURST], TrustedProxies::new(["10.0.0.0/8"])?);
+//!     HttpServer::new(move || App::new().wrap(limits.clone()).route("/", web::get().to(async || "hello")))
+//!         .bind(("127.0.0.1", 8080))?
+//!         .run()
+//!         .await
+//! }
+//! ```
+//!
+//! | Feature | Default | Adds |
+//! |---|---|---|
+//! | `macros` | yes | `#[rate_limited]` |
+//! | `redis` | yes | `Store::redis`, `Store::redis_pool` |
+//! | `openapi` | yes | `RateLimitDocs`, for utoipa |
+//! | `redis-cluster` | no | `Store::redis_cluster` |
+//! | `redis-sentinel` | no | `Store::redis_sentinel` |
+//! | `redis-tls` | no | `rediss://` URLs, on rustls |
+//! | `config` | no | `Store::watch`, which follows a TOML file |
+//! | `metrics` | no | Series for the `metrics` crate |
+
+mod caller;
+mod error;
+mod http;
+mod limiter;
+#[cfg(feature = "openapi")]
+mod openapi;
+mod settings;
+mod store;
+mod telemetry;
+
+#[cfg(feature = "macros")]
+pub use rl_macros::rate_limited;
+
+#[cfg(feature = "openapi")]
+pub use self::openapi::RateLimitDocs;
+#[cfg(feature = "redis")]
+pub use self::store::RedisOptions;
+pub use self::{
+    caller::{Caller, ClientAddress, Key, KeyBy, ToKey, TrustedProxies, Unreadable},
+    error::ConfigError,
+    http::{EXPOSED_HEADERS, Meter, RateLimitError, RateLimited, Reservation},
+    limiter::{Limiter, Period},
+    settings::{LimiterSettings, RuleSettings, Settings},
+    store::{Decision, MemoryOptions, Store, StoreError, TestClock},
+    telemetry::{DecisionEvent, Outcome},
+};
+
+/// What the attribute's generated code calls. It may change in any release.
+#[cfg(feature = "macros")]
+#[doc(hidden)]
+pub mod __private {
+    pub use actix_web::{Error, HttpRequest, HttpResponse};
+    pub use rl_macros::rate_limited_last;
+
+    pub use crate::http::route::{Ask, Route, RouteKey, Staged};
+}

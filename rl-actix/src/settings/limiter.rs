@@ -1,0 +1,106 @@
+//! Overrides for one limiter.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::values::{Count, Span, Written, or_note};
+use crate::{ConfigError, Limiter, limiter::Algorithm};
+
+/// Overrides for one limiter. What is not set stays as the code declares it.
+///
+/// A value out of bounds is an error from [`Store::reconfigure`](crate::Store::reconfigure).
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table of settings for one limiter")]
+#[must_use]
+pub struct LimiterSettings {
+    limit: Option<Count>,
+    window: Option<Span>,
+    refill: Option<Count>,
+    per: Option<Span>,
+    shadow: Option<bool>,
+    enabled: Option<bool>,
+    #[serde(skip)]
+    pub(super) mistake: Option<ConfigError>,
+}
+
+impl LimiterSettings {
+    /// No overrides.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The limit, or a token bucket's capacity: 1 to 10^12. Usage is kept. A caller's own limit
+    /// beats it.
+    pub fn limit(mut self, limit: u64) -> Self {
+        self.limit = or_note(Count::new(limit), "limit", &mut self.mistake);
+        self
+    }
+
+    /// A sliding window's length: 1 ms to 366 days. A new window starts every count afresh.
+    pub fn window(mut self, window: Duration) -> Self {
+        self.window = or_note(Written(window).try_into(), "window", &mut self.mistake);
+        self
+    }
+
+    /// The tokens that a token bucket regains each `per`: 1 to 10^12. Usage is kept.
+    pub fn refill(mut self, refill: u64) -> Self {
+        self.refill = or_note(Count::new(refill), "refill", &mut self.mistake);
+        self
+    }
+
+    /// A token bucket's refill time: 1 ms to 366 days. A new one starts every count afresh.
+    pub fn per(mut self, per: Duration) -> Self {
+        self.per = or_note(Written(per).try_into(), "per", &mut self.mistake);
+        self
+    }
+
+    /// Puts the limiter in [shadow](Limiter::shadow), or enforces one declared so. Usage is kept.
+    pub fn shadow(mut self, shadow: bool) -> Self {
+        self.shadow = Some(shadow);
+        self
+    }
+
+    /// With `false`, the limiter is not counted, enforced or stated.
+    pub fn enabled(mut self, enabled: bool) -> Self {
+        self.enabled = Some(enabled);
+        self
+    }
+
+    /// Refuses a key that belongs to another algorithm.
+    pub(crate) fn check_fit(&self, limiter: &Limiter) -> Result<(), ConfigError> {
+        let keys = [
+            ("window", self.window.is_some(), Algorithm::SlidingWindow),
+            ("refill", self.refill.is_some(), Algorithm::TokenBucket),
+            ("per", self.per.is_some(), Algorithm::TokenBucket),
+        ];
+        match keys.iter().find(|(_, set, algorithm)| *set && *algorithm != limiter.algorithm) {
+            Some((key, ..)) => Err(ConfigError::new(format!(
+                "limiters.{}: `{key}` does not apply to {} (a sliding window has `window`, a token bucket `refill` and `per`)",
+                limiter.name,
+                limiter.describe()
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// False if the limiter is turned off.
+    pub(crate) fn apply(&self, limiter: &mut Limiter) -> bool {
+        if let (Some(Count(limit)), false) = (self.limit, limiter.own_limit) {
+            limiter.limit = limit;
+        }
+        let span = match limiter.algorithm {
+            Algorithm::SlidingWindow => self.window,
+            Algorithm::TokenBucket => {
+                limiter.refill = self.refill.map_or(limiter.refill, |refill| refill.0);
+                self.per
+            }
+            Algorithm::Day | Algorithm::Month => None,
+        };
+        if let Some(Span(span)) = span {
+            limiter.set_span(span);
+        }
+        limiter.shadow = self.shadow.unwrap_or(limiter.shadow);
+        self.enabled.unwrap_or(true)
+    }
+}

@@ -1,0 +1,108 @@
+//! Overrides of what the code declares, which can change while the service runs.
+
+mod limiter;
+mod paths;
+mod rules;
+mod values;
+#[cfg(feature = "config")]
+mod watch;
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+pub(crate) use self::paths::Patterns;
+pub use self::{limiter::LimiterSettings, rules::RuleSettings};
+use crate::{ConfigError, Limiter, limiter::check_name};
+
+/// Overrides for [`Store::reconfigure`](crate::Store::reconfigure), by limiter and rule set name.
+///
+/// Build it in code, or deserialize it from any serde format. An unknown key is an error.
+///
+/// ```toml
+/// [limiters.burst]
+/// limit = 200
+///
+/// [rules.default]
+/// exclude = ["/livez"]
+/// ```
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[must_use]
+pub struct Settings {
+    limiters: BTreeMap<String, LimiterSettings>,
+    rules: BTreeMap<String, RuleSettings>,
+}
+
+impl Settings {
+    /// No overrides: everything is as the code declares it.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the overrides of the limiter with this name, wherever it is spent from.
+    pub fn limiter(mut self, name: impl Into<String>, settings: LimiterSettings) -> Self {
+        self.limiters.insert(name.into(), settings);
+        self
+    }
+
+    /// Sets the overrides of the rule set with this [name](crate::RateLimited::name).
+    pub fn rules(mut self, name: impl Into<String>, settings: RuleSettings) -> Self {
+        self.rules.insert(name.into(), settings);
+        self
+    }
+
+    /// `declared` finds a limiter that the program is known to use.
+    pub(crate) fn check(
+        &self,
+        declared: impl Fn(&str) -> Option<Limiter>,
+    ) -> Result<(), ConfigError> {
+        check_table("limiters", &self.limiters, |settings| &settings.mistake)?;
+        check_table("rules", &self.rules, |settings| &settings.mistake)?;
+        self.limiters.iter().try_for_each(|(name, settings)| {
+            declared(name).map_or(Ok(()), |limiter| settings.check_fit(&limiter))
+        })
+    }
+
+    #[inline]
+    pub(crate) fn for_limiter(&self, name: &str) -> Option<&LimiterSettings> {
+        find(&self.limiters, name)
+    }
+
+    pub(crate) fn for_rule_set(&self, name: &str) -> Option<&RuleSettings> {
+        find(&self.rules, name)
+    }
+
+    pub(crate) fn limiter_names(&self) -> impl Iterator<Item = &String> {
+        self.limiters.keys()
+    }
+
+    pub(crate) fn rule_set_names(&self) -> impl Iterator<Item = &String> {
+        self.rules.keys()
+    }
+}
+
+fn find<'a, T>(table: &'a BTreeMap<String, T>, name: &str) -> Option<&'a T> {
+    table.iter().find(|(other, _)| other.eq_ignore_ascii_case(name)).map(|(_, settings)| settings)
+}
+
+fn check_table<T>(
+    title: &str,
+    table: &BTreeMap<String, T>,
+    mistake: impl Fn(&T) -> &Option<ConfigError>,
+) -> Result<(), ConfigError> {
+    let mut seen = BTreeMap::new();
+    for (name, settings) in table {
+        let cause = if let Err(rule) = check_name(name) {
+            format!("the name {rule}")
+        } else if let Some(mistake) = mistake(settings) {
+            mistake.to_string()
+        } else if let Some(other) = seen.insert(name.to_ascii_lowercase(), name) {
+            format!("`{other}` is the same name in another case; keep one of the two")
+        } else {
+            continue;
+        };
+        return Err(ConfigError::new(format!("{title}.{}: {cause}", name.escape_debug())));
+    }
+    Ok(())
+}

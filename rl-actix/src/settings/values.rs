@@ -1,0 +1,95 @@
+//! Checked values. They are checked as they are read, so that a file's error has its line.
+
+use std::{fmt, time::Duration};
+
+use serde::{Deserialize, Deserializer, de};
+
+use crate::{
+    ConfigError,
+    limiter::{check_count, check_span, micros},
+};
+
+/// A limit, a refill or a cost.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "i64", expecting = "a whole number")]
+pub(crate) struct Count(pub(crate) u64);
+
+impl Count {
+    pub(crate) fn new(count: impl TryInto<u64> + Copy + fmt::Display) -> Result<Self, ConfigError> {
+        let unsigned = count.try_into().unwrap_or(0);
+        check_count(unsigned)
+            .map(|()| Self(unsigned))
+            .map_err(|rule| ConfigError::new(format!("{rule}, not {count}")))
+    }
+}
+
+impl TryFrom<i64> for Count {
+    type Error = ConfigError;
+
+    fn try_from(count: i64) -> Result<Self, ConfigError> {
+        Self::new(count)
+    }
+}
+
+/// A window, or a token bucket's `per`, in microseconds.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "Written")]
+pub(super) struct Span(pub(super) u64);
+
+impl TryFrom<Written> for Span {
+    type Error = ConfigError;
+
+    fn try_from(Written(span): Written) -> Result<Self, ConfigError> {
+        check_span(micros(span)).map(|()| Self(micros(span))).map_err(|rule| {
+            ConfigError::new(format!("{rule}, not {}", humantime::format_duration(span)))
+        })
+    }
+}
+
+/// A duration as people write it: `"500ms"`, `"1m"`, `"1 day"`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Written(pub(crate) Duration);
+
+const HOW_TO_WRITE: &str =
+    r#"a duration in quotes with its unit, such as "500ms", "60s", "1m" or "1 day""#;
+
+impl<'de> Deserialize<'de> for Written {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_str(WrittenVisitor)
+    }
+}
+
+struct WrittenVisitor;
+
+impl de::Visitor<'_> for WrittenVisitor {
+    type Value = Written;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(HOW_TO_WRITE)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Written, E> {
+        // The parser reads a capital M as a month of 30.44 days, where a person may mean a minute.
+        if text.split(|letter: char| !letter.is_alphabetic()).any(|unit| unit == "M") {
+            return Err(E::custom(format!(
+                r#"{text:?} could be minutes or months; write "m" or "days""#
+            )));
+        }
+        humantime::parse_duration(&text.to_lowercase())
+            .map(Written)
+            .map_err(|cause| E::custom(format!("{text:?}: {cause}; write {HOW_TO_WRITE}")))
+    }
+}
+
+/// Keeps a builder's first mistake for `reconfigure` to return, named by its key.
+pub(super) fn or_note<T>(
+    value: Result<T, ConfigError>,
+    key: &str,
+    mistake: &mut Option<ConfigError>,
+) -> Option<T> {
+    value
+        .inspect_err(|cause| {
+            mistake.get_or_insert_with(|| ConfigError::new(format!("`{key}`: {cause}")));
+        })
+        .ok()
+}

@@ -1,0 +1,150 @@
+//! What this process knows of one server's state. Every change is logged, once for all workers.
+
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use redis::{ErrorKind, RedisError};
+
+use crate::StoreError;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Unreachable,
+    Credentials,
+    Permission,
+    Full,
+    ReadOnly,
+    Other,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Trouble {
+    pub(super) kind: Kind,
+    pub(super) error: StoreError,
+}
+
+impl Trouble {
+    pub(super) fn new(kind: Kind, error: StoreError) -> Self {
+        Self { kind, error }
+    }
+
+    pub(super) fn of(error: &RedisError) -> Self {
+        let text = error.to_string();
+        // Redis 7.0 gives a denial inside a script the plain code ERR.
+        let denied = ["NOPERM", "can't run this command", "can't access", "ACL failure"]
+            .iter()
+            .any(|sign| text.contains(sign));
+        let (kind, cause) = match error.code() {
+            _ if error.kind() == ErrorKind::AuthenticationFailed => {
+                (Kind::Credentials, "Redis refused the user name or password")
+            }
+            Some("NOAUTH" | "WRONGPASS") => {
+                (Kind::Credentials, "Redis wants a user name or password that it was not given")
+            }
+            _ if denied => (
+                Kind::Permission,
+                "the Redis user lacks an ACL right; it needs +eval +evalsha +time +mget +set +pttl on the prefix's keys",
+            ),
+            Some("OOM") => (Kind::Full, "Redis is out of memory"),
+            Some("READONLY") => (Kind::ReadOnly, "Redis is a read-only replica"),
+            Some("MOVED" | "ASK" | "CROSSSLOT") => {
+                (Kind::Other, "Redis is part of a cluster; use `Store::redis_cluster`")
+            }
+            Some(_) => (Kind::Other, "Redis refused the call"),
+            None => (Kind::Unreachable, "Redis cannot be reached"),
+        };
+        Self::new(kind, StoreError::new(format!("{cause} ({text})")))
+    }
+
+    /// A server that does not know a command repeats its arguments.
+    pub(super) fn without(self, password: Option<&str>) -> Self {
+        match password {
+            Some(password) => {
+                Self::new(self.kind, StoreError::new(self.error.0.replace(password, "***")))
+            }
+            None => self,
+        }
+    }
+}
+
+pub(super) struct Health {
+    server: String,
+    /// `state.trouble` is set. It spares a healthy request the lock.
+    troubled: AtomicBool,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    trouble: Option<Trouble>,
+    /// A link failed to connect and keeps trying, so the others need not each wait to find out.
+    /// It lapses, because that link's worker may be gone.
+    down_until: Option<Instant>,
+    bad_value_logged: Option<Instant>,
+}
+
+impl Health {
+    pub(super) fn new(server: String) -> Self {
+        Self { server, troubled: AtomicBool::new(false), state: Mutex::default() }
+    }
+
+    pub(super) fn known_down(&self) -> Option<StoreError> {
+        if !self.troubled.load(Relaxed) {
+            return None;
+        }
+        let state = self.state.lock();
+        let trouble = state
+            .trouble
+            .as_ref()
+            .filter(|_| state.down_until.is_some_and(|until| Instant::now() < until));
+        trouble.map(|trouble| trouble.error.clone())
+    }
+
+    pub(super) fn failed(&self, trouble: &Trouble) {
+        let mut state = self.state.lock();
+        if state.trouble.replace(trouble.clone()).is_none_or(|before| before.kind != trouble.kind) {
+            tracing::error!(target: "rl_actix", server = self.server, "the rate limit store is down: {}", trouble.error.0);
+        }
+        self.troubled.store(true, Relaxed);
+    }
+
+    pub(super) fn failed_to_connect(&self, trouble: &Trouble, next_news_within: Duration) {
+        self.failed(trouble);
+        self.state.lock().down_until = Some(Instant::now() + next_news_within);
+    }
+
+    /// The server answered. Only a write shows that it is no longer full, read-only or forbidden.
+    pub(super) fn answered(&self, wrote: bool) {
+        if !self.troubled.load(Relaxed) {
+            return;
+        }
+        let mut state = self.state.lock();
+        state.down_until = None;
+        if state
+            .trouble
+            .take_if(|trouble| {
+                wrote || matches!(trouble.kind, Kind::Unreachable | Kind::Credentials)
+            })
+            .is_some()
+        {
+            self.troubled.store(false, Relaxed);
+            tracing::info!(target: "rl_actix", server = self.server, "the rate limit store is up again");
+        }
+    }
+
+    /// One caller's key holds something else. It is logged at most once in ten seconds.
+    pub(super) fn bad_value(&self, key: &str, detail: &str) -> StoreError {
+        let error = StoreError::new(format!(
+            "the Redis key {key} does not hold counts that this release can read ({detail}); delete it, or use another prefix"
+        ));
+        let mut state = self.state.lock();
+        if state.bad_value_logged.is_none_or(|logged| logged.elapsed() >= Duration::from_secs(10)) {
+            state.bad_value_logged = Some(Instant::now());
+            tracing::error!(target: "rl_actix", server = self.server, "{}", error.0);
+        }
+        error
+    }
+}
