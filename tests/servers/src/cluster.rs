@@ -65,9 +65,7 @@ impl Cluster {
         for (replica, primary) in replicas.iter().zip(primaries) {
             let id = node_id(primary);
             wait_until("a replica to meet its primary", || {
-                replica
-                    .try_command::<()>(&["CLUSTER", "REPLICATE", &id])
-                    .is_ok()
+                replica.try_command::<()>(&["CLUSTER", "REPLICATE", &id]).is_ok()
             });
         }
         for (replica, primary) in replicas.iter().zip(primaries) {
@@ -120,22 +118,15 @@ impl Cluster {
     pub fn keys_per_primary(&self) -> Vec<Vec<String>> {
         let keys = |node: &Redis| {
             let keys: Vec<Vec<u8>> = node.command(&["KEYS", "*"]);
-            keys.iter()
-                .map(|key| String::from_utf8_lossy(key).into_owned())
-                .collect()
+            keys.iter().map(|key| String::from_utf8_lossy(key).into_owned()).collect()
         };
         self.primaries().into_iter().map(keys).collect()
     }
 
     /// The replica of a primary, once it is in sync.
     pub fn replica_of(&self, primary: &Redis) -> &Redis {
-        assert!(
-            self.nodes.len() > SHARDS,
-            "this needs `Cluster::with_replicas`"
-        );
-        wait_for("a replica in sync", || {
-            self.nodes.iter().find(|node| node.follows(primary))
-        })
+        assert!(self.nodes.len() > SHARDS, "this needs `Cluster::with_replicas`");
+        wait_for("a replica in sync", || self.nodes.iter().find(|node| node.follows(primary)))
     }
 
     /// Kills a primary, and returns its replica once every live node knows it took over.
@@ -163,17 +154,13 @@ impl Cluster {
         wait_until("the replica to take over", || {
             new.is_primary()
                 && self.live_nodes().all(|node| {
-                    serves(node)
-                        && slot_map(node)
-                            .iter()
-                            .all(|range| range.primary != old.port())
+                    serves(node) && slot_map(node).iter().all(|range| range.primary != old.port())
                 })
         });
     }
 
     pub(crate) fn all_agree_on_owner(&self, slot: u16, owner: &Redis) -> bool {
-        self.live_nodes()
-            .all(|node| owner_port(node, slot) == Some(owner.port()))
+        self.live_nodes().all(|node| owner_port(node, slot) == Some(owner.port()))
     }
 
     fn live_nodes(&self) -> impl Iterator<Item = &Redis> {
@@ -190,8 +177,7 @@ pub(crate) fn node_id(node: &Redis) -> String {
 }
 
 fn serves(node: &Redis) -> bool {
-    node.command::<String>(&["CLUSTER", "INFO"])
-        .contains("cluster_state:ok")
+    node.command::<String>(&["CLUSTER", "INFO"]).contains("cluster_state:ok")
 }
 
 fn owner_port(witness: &Redis, slot: u16) -> Option<u16> {
@@ -204,9 +190,7 @@ fn owner_port(witness: &Redis, slot: u16) -> Option<u16> {
 /// The slots as `witness` sees them. Empty while it loads a data set.
 fn slot_map(witness: &Redis) -> Vec<SlotRange> {
     let number = |value: &Value| redis::from_redis_value_ref(value).expect("a slot or a port");
-    let rows: Vec<Vec<Value>> = witness
-        .try_command(&["CLUSTER", "SLOTS"])
-        .unwrap_or_default();
+    let rows: Vec<Vec<Value>> = witness.try_command(&["CLUSTER", "SLOTS"]).unwrap_or_default();
     rows.iter()
         .map(|row| SlotRange {
             first: number(&row[0]),

@@ -18,12 +18,7 @@ impl<'a> Migration<'a> {
     pub(crate) fn begin(cluster: &'a Cluster, slot: u16, to: &'a Redis) -> Self {
         let from = cluster.slot_owner(slot);
         assert_ne!(from.port(), to.port(), "that node already owns slot {slot}");
-        let migration = Self {
-            cluster,
-            slot,
-            from,
-            to,
-        };
+        let migration = Self { cluster, slot, from, to };
         migration.set_slot(to, "IMPORTING", from);
         migration.set_slot(from, "MIGRATING", to);
         migration
@@ -31,27 +26,16 @@ impl<'a> Migration<'a> {
 
     /// Moves every key of the slot, and returns how many it found.
     pub fn move_keys(&self) -> usize {
-        std::iter::repeat_with(|| self.move_some_keys(100))
-            .take_while(|&moved| moved > 0)
-            .sum()
+        std::iter::repeat_with(|| self.move_some_keys(100)).take_while(|&moved| moved > 0).sum()
     }
 
     /// Moves up to `limit` keys of the slot, and returns how many it found.
     pub fn move_some_keys(&self, limit: usize) -> usize {
         let (slot, limit) = (self.slot.to_string(), limit.to_string());
-        let keys: Vec<Vec<u8>> = self
-            .from
-            .command(&["CLUSTER", "GETKEYSINSLOT", &slot, &limit]);
+        let keys: Vec<Vec<u8>> = self.from.command(&["CLUSTER", "GETKEYSINSLOT", &slot, &limit]);
         if !keys.is_empty() {
             redis::cmd("MIGRATE")
-                .arg(&[
-                    "127.0.0.1",
-                    &self.to.port().to_string(),
-                    "",
-                    "0",
-                    "5000",
-                    "KEYS",
-                ])
+                .arg(&["127.0.0.1", &self.to.port().to_string(), "", "0", "5000", "KEYS"])
                 .arg(&keys)
                 .exec(&mut self.from.connection())
                 .expect("MIGRATE");
@@ -71,12 +55,6 @@ impl<'a> Migration<'a> {
     }
 
     fn set_slot(&self, on: &Redis, state: &str, peer: &Redis) {
-        on.command::<()>(&[
-            "CLUSTER",
-            "SETSLOT",
-            &self.slot.to_string(),
-            state,
-            &node_id(peer),
-        ]);
+        on.command::<()>(&["CLUSTER", "SETSLOT", &self.slot.to_string(), state, &node_id(peer)]);
     }
 }

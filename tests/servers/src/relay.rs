@@ -39,27 +39,18 @@ impl Relay {
     pub fn start(redis: &Redis) -> Self {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("bind a loopback port");
         let address = listener.local_addr().expect("the relay's address");
-        let shared = Arc::new(Shared {
-            target: redis.port().into(),
-            ..Shared::default()
-        });
+        let shared = Arc::new(Shared { target: redis.port().into(), ..Shared::default() });
         let acceptor = thread::spawn({
             let shared = Arc::clone(&shared);
             move || {
-                let clients = listener
-                    .incoming()
-                    .take_while(|_| !shared.closing.load(SeqCst));
+                let clients = listener.incoming().take_while(|_| !shared.closing.load(SeqCst));
                 for client in clients.flatten() {
                     // When the server is down, the client sees its connection closed.
                     let _ = Link::open(client, &shared);
                 }
             }
         });
-        Self {
-            address,
-            shared,
-            acceptor: Some(acceptor),
-        }
+        Self { address, shared, acceptor: Some(acceptor) }
     }
 
     /// `redis://127.0.0.1:PORT`.
@@ -123,11 +114,7 @@ impl Link {
             awaiting_reply: false.into(),
             lose_reply: false.into(),
         });
-        shared
-            .links
-            .lock()
-            .expect("the relay's connections")
-            .push(Arc::downgrade(&link));
+        shared.links.lock().expect("the relay's connections").push(Arc::downgrade(&link));
 
         let (requests, shared) = (Arc::clone(&link), Arc::clone(shared));
         thread::spawn(move || requests.pass_requests(&shared));

@@ -61,11 +61,7 @@ impl Sentinels {
     /// The server that is not the primary. It is dead after a failover by kill.
     pub fn replica(&self) -> &Redis {
         let [first, second] = &self.servers;
-        if self.primary().port() == first.port() {
-            second
-        } else {
-            first
-        }
+        if self.primary().port() == first.port() { second } else { first }
     }
 
     /// Kills the primary and waits until every live sentinel names the replica.
@@ -82,9 +78,7 @@ impl Sentinels {
         let new = self.replica();
         let sentinel = self.live_sentinels().next().expect("a live sentinel");
         wait_until("SENTINEL FAILOVER to be accepted", || {
-            sentinel
-                .try_command::<()>(&["SENTINEL", "FAILOVER", SERVICE])
-                .is_ok()
+            sentinel.try_command::<()>(&["SENTINEL", "FAILOVER", SERVICE]).is_ok()
         });
         self.wait_for_promotion(new);
         self.wait_until_ready();
@@ -97,9 +91,7 @@ impl Sentinels {
         });
         wait_until("the replica to sync", || {
             // A sentinel may cut this connection while it demotes the server.
-            let info = self
-                .replica()
-                .try_command::<String>(&["INFO", "replication"]);
+            let info = self.replica().try_command::<String>(&["INFO", "replication"]);
             info.is_ok_and(|info| info.contains("master_link_status:up"))
         });
     }
@@ -112,9 +104,7 @@ impl Sentinels {
 
     fn agreed_primary(&self) -> Option<&Redis> {
         let mut ports = self.live_sentinels().map(|sentinel| {
-            sentinel
-                .command::<(String, u16)>(&["SENTINEL", "GET-MASTER-ADDR-BY-NAME", SERVICE])
-                .1
+            sentinel.command::<(String, u16)>(&["SENTINEL", "GET-MASTER-ADDR-BY-NAME", SERVICE]).1
         });
         let port = ports.next()?;
         let primary = self.servers.iter().find(|server| server.port() == port)?;
@@ -131,18 +121,8 @@ fn start_sentinel(primary_port: &str) -> Redis {
     for (period, ms) in PERIODS_MS {
         sentinel.command::<()>(&["SENTINEL", "DEBUG", period, ms]);
     }
-    sentinel.command::<()>(&[
-        "SENTINEL",
-        "MONITOR",
-        SERVICE,
-        "127.0.0.1",
-        primary_port,
-        "2",
-    ]);
-    for (timeout, ms) in [
-        ("down-after-milliseconds", "1000"),
-        ("failover-timeout", "2000"),
-    ] {
+    sentinel.command::<()>(&["SENTINEL", "MONITOR", SERVICE, "127.0.0.1", primary_port, "2"]);
+    for (timeout, ms) in [("down-after-milliseconds", "1000"), ("failover-timeout", "2000")] {
         sentinel.command::<()>(&["SENTINEL", "SET", SERVICE, timeout, ms]);
     }
     sentinel

@@ -120,8 +120,7 @@ impl Redis {
 
     /// A new connection, logged in with the `--requirepass` argument if there was one.
     pub fn connection(&self) -> Connection {
-        self.connect()
-            .unwrap_or_else(|error| panic!("cannot connect to {}: {error}", self.url()))
+        self.connect().unwrap_or_else(|error| panic!("cannot connect to {}: {error}", self.url()))
     }
 
     /// Runs one command on a new connection. Panics on an error.
@@ -169,9 +168,7 @@ impl Redis {
             .filter_map(|name| self.info("commandstats", name))
             .map(|stats| {
                 let calls = stats.split(',').find_map(|s| s.strip_prefix("calls="));
-                calls
-                    .and_then(|n| n.parse::<u64>().ok())
-                    .expect("a count of calls")
+                calls.and_then(|n| n.parse::<u64>().ok()).expect("a count of calls")
             })
             .sum()
     }
@@ -188,9 +185,7 @@ impl Redis {
     /// One field of a section of INFO.
     pub fn info(&self, section: &str, field: &str) -> Option<String> {
         let info: String = self.command(&["INFO", section]);
-        info.lines()
-            .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))
-            .map(String::from)
+        info.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).map(String::from)
     }
 
     pub(crate) fn is_primary(&self) -> bool {
@@ -223,10 +218,7 @@ impl Redis {
     }
 
     fn signal(&self, name: &str) {
-        self.process()
-            .as_ref()
-            .expect("a started server")
-            .signal(name);
+        self.process().as_ref().expect("a started server").signal(name);
     }
 
     fn process(&self) -> MutexGuard<'_, Option<Process>> {

@@ -44,10 +44,7 @@ impl TlsRedis {
             ["--tls-auth-clients", "no"],
         ];
         let redis = Redis::start_as(Kind::Tls, args.as_flattened());
-        Self {
-            redis,
-            certificates,
-        }
+        Self { redis, certificates }
     }
 
     /// `rediss://127.0.0.1:PORT`.
@@ -89,10 +86,7 @@ fn issue_certificates(dir: &Path) {
              -keyout ca.key -out ca.pem"
         ),
     );
-    openssl(
-        dir,
-        &format!("{request} -subj /CN=localhost -keyout leaf.key -out leaf.csr"),
-    );
+    openssl(dir, &format!("{request} -subj /CN=localhost -keyout leaf.key -out leaf.csr"));
     openssl(
         dir,
         "x509 -req -in leaf.csr -CA ca.pem -CAkey ca.key -set_serial 2 -days 2 -sha256 \
@@ -107,8 +101,5 @@ fn openssl(dir: &Path, args: &str) {
         .output()
         .expect("cannot run `openssl`; install it with `apt-get install openssl`");
     let errors = String::from_utf8_lossy(&output.stderr);
-    assert!(
-        output.status.success(),
-        "`openssl {args}` failed:\n{errors}"
-    );
+    assert!(output.status.success(), "`openssl {args}` failed:\n{errors}");
 }

@@ -20,10 +20,7 @@ pub(crate) fn wait_for<T>(what: &str, mut poll: impl FnMut() -> Option<T>) -> T 
         if let Some(value) = poll() {
             return value;
         }
-        assert!(
-            started.elapsed() < PATIENCE,
-            "timed out waiting for: {what}"
-        );
+        assert!(started.elapsed() < PATIENCE, "timed out waiting for: {what}");
         thread::sleep(pause);
         pause = (pause * 2).min(Duration::from_millis(50));
     }

@@ -20,9 +20,7 @@ fn a_server_starts_late_freezes_restarts_and_stops() {
     assert_eq!(redis.command::<u32>(&["GET", "k"]), 1);
 
     let mut connection = redis.connection();
-    connection
-        .set_read_timeout(Some(Duration::from_millis(100)))
-        .unwrap();
+    connection.set_read_timeout(Some(Duration::from_millis(100))).unwrap();
     redis.freeze();
     assert!(connection.get::<_, u32>("k").unwrap_err().is_timeout());
     redis.thaw();
@@ -58,13 +56,7 @@ fn the_tls_port_verifies_under_both_names() {
     let output = Command::new("openssl")
         .args(["s_client", "-verify_return_error", "-connect"])
         .arg(format!("127.0.0.1:{}", redis.tls_port()))
-        .args([
-            "-verify_ip",
-            "127.0.0.1",
-            "-verify_hostname",
-            "localhost",
-            "-CAfile",
-        ])
+        .args(["-verify_ip", "127.0.0.1", "-verify_hostname", "localhost", "-CAfile"])
         .arg(redis.ca_path())
         .stdin(Stdio::null())
         .output()
@@ -87,19 +79,12 @@ fn sentinels_fail_over_both_ways() {
 fn a_cluster_moves_a_slot() {
     let cluster = Cluster::start();
     let from = cluster.owner("k");
-    let to = cluster
-        .nodes()
-        .iter()
-        .find(|node| node.port() != from.port())
-        .unwrap();
+    let to = cluster.nodes().iter().find(|node| node.port() != from.port()).unwrap();
     from.command::<()>(&["SET", "k", "1"]);
 
     let migration = cluster.begin_migration(cluster.slot("k"), to);
     assert_eq!(migration.move_keys(), 1);
-    assert_eq!(
-        from.try_command::<()>(&["GET", "k"]).unwrap_err().code(),
-        Some("ASK")
-    );
+    assert_eq!(from.try_command::<()>(&["GET", "k"]).unwrap_err().code(), Some("ASK"));
     migration.finish();
     assert_eq!(cluster.owner("k").port(), to.port());
     assert_eq!(cluster.keys_per_primary().concat(), ["k"]);
@@ -121,11 +106,7 @@ fn a_relay_counts_redirects_and_cuts() {
     let relay = Relay::start(&first);
     let mut connection = connect(relay.url());
     let before = relay.round_trips();
-    redis::pipe()
-        .incr("k", 1)
-        .incr("k", 1)
-        .exec(&mut connection)
-        .unwrap();
+    redis::pipe().incr("k", 1).incr("k", 1).exec(&mut connection).unwrap();
     assert_eq!(relay.round_trips(), before + 1);
 
     relay.point_at(&second);
