@@ -1,0 +1,13 @@
+//! A program of its own, because counting allocations would slow the limiters that make more.
+
+use std::alloc::System;
+
+use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
+
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+#[actix_web::main]
+async fn main() {
+    rl_bench::heap::run(ALLOCATOR).await;
+}

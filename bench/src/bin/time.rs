@@ -1,0 +1,17 @@
+//! The timed sections, on the system's allocator.
+
+use rl_bench::{admitted, http, overhead, redis, threads};
+
+#[actix_web::main]
+async fn main() -> Result<(), String> {
+    match std::env::args().nth(1).unwrap_or_default().as_str() {
+        "overhead" => overhead::beside_peers().await,
+        "threads" => threads::run().await,
+        "scale" => overhead::by_callers().await,
+        "redis" => redis::run().await,
+        "http" => http::run().await,
+        "admitted" => admitted::run().await,
+        other => return Err(format!("no section is named {other:?}; see bench/run")),
+    }
+    Ok(())
+}

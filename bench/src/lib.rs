@@ -1,0 +1,11 @@
+//! Measures rl-actix beside its peers. `docs/performance.md` gives the method.
+
+pub mod admitted;
+mod apps;
+mod chart;
+pub mod heap;
+pub mod http;
+pub mod overhead;
+pub mod redis;
+mod report;
+pub mod threads;

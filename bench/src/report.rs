@@ -1,0 +1,22 @@
+//! Prints results as Markdown tables.
+
+pub fn table(title: &str, columns: &[&str]) {
+    println!("\n### {title}\n");
+    println!("| {} |", columns.join(" | "));
+    println!("|---{}|", "|--:".repeat(columns.len() - 1));
+}
+
+pub fn row(name: &str, cells: impl IntoIterator<Item = String>) {
+    println!("| {name} | {} |", Vec::from_iter(cells).join(" | "));
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// The median of a figure made from each round's pair, which cancels a machine's drift.
+pub fn paired(a: &[f64], b: &[f64], figure: impl Fn(f64, f64) -> f64) -> f64 {
+    median(a.iter().zip(b).map(|(&a, &b)| figure(a, b)))
+}
