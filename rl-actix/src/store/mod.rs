@@ -2,6 +2,8 @@
 
 mod catalog;
 mod clock;
+#[cfg(all(test, feature = "redis"))]
+mod differential;
 mod direct;
 mod line;
 mod live;
