@@ -13,10 +13,7 @@ use std::{
 use redis::{Client, Connection, ConnectionAddr, ConnectionInfo, RedisError, RedisResult};
 use tokio::sync::watch;
 
-use super::{
-    health::{Health, Trouble},
-    servers::Address,
-};
+use super::{health::Trouble, servers::Address};
 use crate::{ConfigError, Key, StoreError};
 
 const ASK_EVERY: Duration = Duration::from_millis(500);
@@ -150,9 +147,7 @@ impl Discovery {
                 .and_then(|found| informant.insert(found).ask(&self.topology))
             {
                 Ok(layout) => return Ok(layout),
-                Err(error) => {
-                    last = Some(Trouble::of(&error).without(node.redis_settings().password()))
-                }
+                Err(error) => last = Some(Trouble::of(&error)),
             }
         }
         *informant = None;
@@ -162,15 +157,20 @@ impl Discovery {
 
 fn follow_until_dropped(discovery: &Weak<Discovery>) {
     let mut informant = None;
-    let health = Health::new("the seed nodes".to_owned());
+    let mut failing = None;
     while let Some(discovery) = discovery.upgrade() {
         match discovery.ask_around(&mut informant) {
             Ok(layout) => {
-                health.answered(true);
+                if failing.take().is_some() {
+                    tracing::info!(target: "rl_actix", "Redis's primaries can be looked up again");
+                }
                 discovery.layout.send_replace(Some(Ok(layout)));
             }
             Err(trouble) => {
-                health.failed(&trouble);
+                // The store need not be down: counting goes on at the primaries last known.
+                if failing.replace(trouble.kind) != Some(trouble.kind) {
+                    tracing::error!(target: "rl_actix", "Redis's primaries cannot be looked up: {}", trouble.error.0);
+                }
                 discovery.layout.send_modify(|layout| {
                     if !matches!(layout, Some(Ok(_))) {
                         *layout = Some(Err(trouble.error));

@@ -10,6 +10,10 @@ use redis::{ErrorKind, RedisError};
 
 use crate::StoreError;
 
+/// A server that is nearly full refuses one call and takes the next. It counts as up only after
+/// this long with no refusal, or it would fill the log.
+const SETTLE: Duration = Duration::from_secs(1);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     Unreachable,
@@ -33,10 +37,11 @@ impl Trouble {
 
     pub(super) fn of(error: &RedisError) -> Self {
         let text = error.to_string();
+        // A server that does not know a command repeats its arguments, a password among them.
+        let text = text.split(", with args beginning with").next().unwrap_or_default();
         // Redis 7.0 gives a denial inside a script the plain code ERR.
-        let denied = ["NOPERM", "can't run this command", "can't access", "ACL failure"]
-            .iter()
-            .any(|sign| text.contains(sign));
+        let signs = ["can't run this command", "can't access", "ACL failure", "no permissions"];
+        let denied = error.code() == Some("NOPERM") || signs.iter().any(|sign| text.contains(sign));
         let (kind, cause) = match error.code() {
             _ if error.kind() == ErrorKind::AuthenticationFailed => {
                 (Kind::Credentials, "Redis refused the user name or password")
@@ -46,7 +51,7 @@ impl Trouble {
             }
             _ if denied => (
                 Kind::Permission,
-                "the Redis user lacks an ACL right; it needs +eval +evalsha +time +mget +set +pttl on the prefix's keys",
+                "the Redis user lacks an ACL right; it needs +eval +evalsha +time +mget +set +pttl on the prefix's keys, +select for a database, and +asking +cluster|slots on a cluster",
             ),
             Some("OOM") => (Kind::Full, "Redis is out of memory"),
             Some("READONLY") => (Kind::ReadOnly, "Redis is a read-only replica"),
@@ -57,16 +62,6 @@ impl Trouble {
             None => (Kind::Unreachable, "Redis cannot be reached"),
         };
         Self::new(kind, StoreError::new(format!("{cause} ({text})")))
-    }
-
-    /// A server that does not know a command repeats its arguments.
-    pub(super) fn without(self, password: Option<&str>) -> Self {
-        match password {
-            Some(password) => {
-                Self::new(self.kind, StoreError::new(self.error.0.replace(password, "***")))
-            }
-            None => self,
-        }
     }
 }
 
@@ -80,6 +75,7 @@ pub(super) struct Health {
 #[derive(Default)]
 struct State {
     trouble: Option<Trouble>,
+    failed_at: Option<Instant>,
     /// A link failed to connect and keeps trying, so the others need not each wait to find out.
     /// It lapses, because that link's worker may be gone.
     down_until: Option<Instant>,
@@ -105,6 +101,7 @@ impl Health {
 
     pub(super) fn failed(&self, trouble: &Trouble) {
         let mut state = self.state.lock();
+        state.failed_at = Some(Instant::now());
         if state.trouble.replace(trouble.clone()).is_none_or(|before| before.kind != trouble.kind) {
             tracing::error!(target: "rl_actix", server = self.server, "the rate limit store is down: {}", trouble.error.0);
         }
@@ -121,17 +118,24 @@ impl Health {
         if !self.troubled.load(Relaxed) {
             return;
         }
+        self.recover("", |kind, quiet_for| match kind {
+            Kind::Unreachable | Kind::Credentials => true,
+            _ => wrote && quiet_for >= SETTLE,
+        });
+    }
+
+    /// A failover or a migration took its keys, so it will not be heard from again.
+    pub(super) fn replaced(&self) {
+        self.recover(", on the primary that replaced this one", |_, _| true);
+    }
+
+    fn recover(&self, how: &str, is_over: impl FnOnce(Kind, Duration) -> bool) {
         let mut state = self.state.lock();
         state.down_until = None;
-        if state
-            .trouble
-            .take_if(|trouble| {
-                wrote || matches!(trouble.kind, Kind::Unreachable | Kind::Credentials)
-            })
-            .is_some()
-        {
+        let quiet_for = state.failed_at.map_or(Duration::MAX, |failed| failed.elapsed());
+        if state.trouble.take_if(|trouble| is_over(trouble.kind, quiet_for)).is_some() {
             self.troubled.store(false, Relaxed);
-            tracing::info!(target: "rl_actix", server = self.server, "the rate limit store is up again");
+            tracing::info!(target: "rl_actix", server = self.server, "the rate limit store is up again{how}");
         }
     }
 

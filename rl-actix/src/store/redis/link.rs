@@ -106,7 +106,8 @@ impl Link {
     }
 }
 
-/// The task behind a link. Its methods return `None` once the store has been dropped.
+/// The task behind a link. Its methods return `None` once the store has been dropped, or its
+/// server replaced.
 struct Driver {
     target: Target,
     queue: mpsc::Receiver<Queued>,
@@ -120,7 +121,10 @@ impl Driver {
         loop {
             if let Some(trouble) = &trouble {
                 self.refuse_during(&trouble.error, sleep_until(next_attempt)).await?;
-                self.target.setup.servers.is_current(&self.target.address).then_some(())?;
+                if !self.target.setup.servers.is_current(&self.target.address) {
+                    self.target.health.replaced();
+                    return None;
+                }
             }
             next_attempt = Instant::now() + RECONNECT_EVERY;
             let known_down = trouble.filter(|trouble| trouble.kind != Kind::ReadOnly);

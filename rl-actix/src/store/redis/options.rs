@@ -17,7 +17,7 @@ use crate::{
 
 /// The options of [`Store::redis`] and its kin. Await it for the store.
 ///
-/// Nothing connects until the first spend, so an app starts while Redis is down. Awaiting fails
+/// It waits for no connection, so an app starts while Redis is down. Awaiting fails
 /// only with a [`ConfigError`], for a malformed URL or option.
 ///
 /// ```
@@ -53,7 +53,7 @@ enum Target {
 }
 
 impl Store {
-    /// Counts on one Redis (6.2 or later) or Valkey, for every replica that uses it. The URL is
+    /// Counts on one Redis (7.0 or later) or Valkey, for every replica that uses it. The URL is
     /// `redis://[[user]:password@]host[:port][/database]`, `unix:///path`, or with the `redis-tls`
     /// feature `rediss://`.
     pub fn redis(url: impl AsRef<str>) -> RedisOptions {
@@ -140,6 +140,11 @@ impl RedisOptions {
                 "the Redis deadline must be 1 ms to an hour, not {deadline:?}"
             )));
         }
+        if tls_roots.is_some() && !target.uses_tls() {
+            return Err(ConfigError::new(
+                "`tls_roots` is set, but no Redis URL starts with rediss://, so nothing would be encrypted",
+            ));
+        }
         let clock = Clock::new(clock);
         let setup = Setup {
             servers: target.servers(tls_roots.as_deref())?,
@@ -152,6 +157,19 @@ impl RedisOptions {
 }
 
 impl Target {
+    fn uses_tls(&self) -> bool {
+        match self {
+            Self::Url(url) => url::is_tls(url),
+            Self::Pool(_) => false,
+            #[cfg(feature = "redis-cluster")]
+            Self::Cluster(nodes) => nodes.iter().any(|node| url::is_tls(node)),
+            #[cfg(feature = "redis-sentinel")]
+            Self::Sentinel { sentinels, primary } => {
+                sentinels.iter().chain([primary]).any(|server| url::is_tls(server))
+            }
+        }
+    }
+
     fn servers(self, tls_roots: Option<&[u8]>) -> Result<Servers, ConfigError> {
         match self {
             Self::Url(url) => Ok(Servers::One(Box::new(url::parse(&url, tls_roots)?))),

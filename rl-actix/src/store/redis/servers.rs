@@ -20,8 +20,8 @@ pub(super) struct Address(Option<std::sync::Arc<str>>);
 impl Address {
     /// `named` as this server gave it. A cluster node leaves out a host that is its own.
     pub(super) fn resolve(&self, named: &str) -> Self {
-        let own_host =
-            self.host_and_port().filter(|_| named.starts_with(':')).map_or("", |(host, _)| host);
+        let has_no_host = named.rfind(':') == Some(0);
+        let own_host = self.host_and_port().filter(|_| has_no_host).map_or("", |(host, _)| host);
         Self(Some(format!("{own_host}{named}").into()))
     }
 
@@ -94,12 +94,9 @@ impl Servers {
 async fn dial(server: ConnectionInfo) -> Result<MultiplexedConnection, Trouble> {
     let config =
         AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-    let connection = async {
-        Client::open(server.clone())?.get_multiplexed_async_connection_with_config(&config).await
-    };
-    connection
-        .await
-        .map_err(|error| Trouble::of(&error).without(server.redis_settings().password()))
+    let connection =
+        async { Client::open(server)?.get_multiplexed_async_connection_with_config(&config).await };
+    connection.await.map_err(|error| Trouble::of(&error))
 }
 
 /// The connection leaves the pool for good: each `get` costs a round trip, and the pool's check
@@ -114,4 +111,17 @@ async fn take_from(pool: &Pool) -> Result<MultiplexedConnection, Trouble> {
     })?;
     connection.set_response_timeout(Duration::from_secs(86_400));
     Ok(connection)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Address;
+
+    #[test]
+    fn only_a_missing_host_is_filled_in() {
+        let informant = Address::default().resolve("::1:7000");
+        for (named, host) in [(":7001", "::1"), ("::2:7001", "::2"), ("node-b:7001", "node-b")] {
+            assert_eq!(informant.resolve(named).host_and_port(), Some((host, 7001)));
+        }
+    }
 }

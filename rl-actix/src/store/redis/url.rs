@@ -12,7 +12,7 @@ pub(super) fn parse(url: &str, tls_roots: Option<&[u8]>) -> Result<ConnectionInf
     let url = url.trim();
     let (scheme, rest) = url.split_once(':').ok_or_else(|| refuse("has no scheme"))?;
     match scheme.to_ascii_lowercase().as_str() {
-        "rediss" | "valkeys" if !cfg!(feature = "redis-tls") => {
+        _ if is_tls(url) && !cfg!(feature = "redis-tls") => {
             return Err(ConfigError::new(
                 "a rediss:// URL needs the `redis-tls` feature of rl-actix",
             ));
@@ -39,6 +39,14 @@ pub(super) fn parse(url: &str, tls_roots: Option<&[u8]>) -> Result<ConnectionInf
             cause.split(" - ").next().unwrap_or_default().to_lowercase()
         ))
     })?;
+    let login = server.redis_settings();
+    // The client would drop the name, and go on as the default user.
+    if login.password().is_none() && login.username().is_some_and(|user| user != "default") {
+        return Err(refuse("has a user but no password (a password alone follows a colon)"));
+    }
+    if login.db() < 0 {
+        return Err(refuse("has a negative database number"));
+    }
     // Two calls may be in flight, and the second must not wait for the first to be acknowledged.
     let server = server.set_tcp_settings(TcpSettings::default().set_nodelay(true));
     match (server.addr(), tls_roots) {
@@ -47,6 +55,11 @@ pub(super) fn parse(url: &str, tls_roots: Option<&[u8]>) -> Result<ConnectionInf
         (ConnectionAddr::Tcp(host, _), _) if host.is_empty() => Err(refuse("has no host")),
         _ => Ok(server),
     }
+}
+
+pub(super) fn is_tls(url: &str) -> bool {
+    let scheme = url.trim().split_once(':').map_or("", |(scheme, _)| scheme);
+    ["rediss", "valkeys"].iter().any(|tls| scheme.eq_ignore_ascii_case(tls))
 }
 
 #[cfg(feature = "redis-tls")]
