@@ -1,0 +1,139 @@
+//! One server process, what its clients saw of it, and the verdict on that.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Mutex, atomic::Ordering::SeqCst},
+    time::Instant,
+};
+
+use rl_actix::Limiter;
+use rl_test_servers::{Redis, wait_until};
+
+use crate::{
+    Run,
+    clients::HANGS_UP,
+    server::{SCARCE, Stats, WINDOW},
+    support::{Answer, Example},
+};
+
+/// How far the second half's peak may lie above the first half's.
+const GROWTH_KIB: usize = 1_024;
+
+pub struct Subject<'a> {
+    server: Example,
+    redis: Option<&'a Redis>,
+    seen: Mutex<Seen>,
+}
+
+#[derive(Default)]
+struct Seen {
+    statuses: BTreeMap<u16, u64>,
+    samples: Vec<Stats>,
+    /// By caller: its limit, and the requests that were served.
+    served: BTreeMap<&'static str, (u64, Vec<Served>)>,
+}
+
+/// It was decided at some time between the two, and after this many kills of its store.
+struct Served {
+    sent: Instant,
+    answered: Instant,
+    kills: u32,
+}
+
+impl<'a> Subject<'a> {
+    pub fn start(redis: Option<&'a Redis>) -> Self {
+        let url = redis.map(Redis::url);
+        let variables = Vec::from_iter(url.as_deref().map(|url| ("REDIS_URL", url)));
+        Self { server: Example::start("soak", &variables), redis, seen: Mutex::default() }
+    }
+
+    pub fn port(&self) -> u16 {
+        self.server.port
+    }
+
+    pub fn get(&self, caller: &str, path: &str) -> Answer {
+        let answer = self.server.request("GET", path, &[("x-forwarded-for", caller)], "");
+        self.count(answer.status);
+        answer
+    }
+
+    pub fn get_and_record(&self, run: &Run, caller: &'static str, path: &str, limiter: Limiter) {
+        let kills_so_far = || self.redis.map_or(0, |_| run.kills.load(SeqCst));
+        let (kills, sent) = (kills_so_far(), Instant::now());
+        if self.get(caller, path).status == 200 && kills == kills_so_far() {
+            let served = Served { sent, answered: Instant::now(), kills };
+            let mut seen = self.seen.lock().unwrap();
+            seen.served.entry(caller).or_insert((limiter.limit(), Vec::new())).1.push(served);
+        }
+    }
+
+    pub fn count(&self, status: u16) {
+        *self.seen.lock().unwrap().statuses.entry(status).or_default() += 1;
+    }
+
+    pub fn sample(&self) {
+        let stats = self.stats();
+        self.seen.lock().unwrap().samples.push(stats);
+    }
+
+    fn stats(&self) -> Stats {
+        serde_json::from_str(&self.server.get("/stats").body).unwrap()
+    }
+
+    /// Prints the figures, and panics at the first that is wrong.
+    pub fn judge(&self) {
+        println!("{}:", if self.redis.is_some() { "Redis" } else { "memory" });
+        let mut seen = std::mem::take(&mut *self.seen.lock().unwrap());
+        self.judge_answers(&seen.statuses);
+        for (caller, (limit, served)) in &mut seen.served {
+            let most = most_in_a_window(served);
+            println!("  {caller}: at most {most} served in {WINDOW:?}, of a limit of {limit}");
+            assert!(most <= *limit, "a limit was exceeded");
+        }
+        assert_eq!(seen.served.len(), 3, "a caller was never served");
+        judge_memory(&seen.samples);
+        self.judge_rest();
+        let log = self.server.output();
+        assert!(!log.contains("panicked"), "the server panicked:\n{log}");
+    }
+
+    fn judge_answers(&self, statuses: &BTreeMap<u16, u64>) {
+        println!("  answers by status: {statuses:?}");
+        let expected: &[u16] = if self.redis.is_some() { &[200, 429, 503] } else { &[200, 429] };
+        let statuses: Vec<_> = statuses.keys().copied().filter(|&status| status != 408).collect();
+        assert_eq!(statuses, expected);
+    }
+
+    /// Once the load has gone every caller is forgotten, and no hang-up has kept its place in line.
+    fn judge_rest(&self) {
+        wait_until("every caller to be forgotten", || {
+            self.stats().callers_held == 0
+                && self.redis.is_none_or(|redis| redis.command::<u64>(&["DBSIZE"]) == 0)
+        });
+        for _ in 0..=SCARCE.limit() {
+            assert_eq!(self.get(HANGS_UP, "/wait").status, 200, "a request could not wait");
+        }
+    }
+}
+
+/// The most requests that were surely decided within one window, with no kill between them.
+fn most_in_a_window(served: &mut [Served]) -> u64 {
+    served.sort_by_key(|request| request.sent);
+    let from = |(index, first): (usize, &Served)| {
+        let ends = first.sent + WINDOW;
+        let later = served[index..].iter().take_while(|request| request.sent < ends);
+        later.filter(|request| request.answered < ends && request.kills == first.kills).count()
+    };
+    served.iter().enumerate().map(from).max().unwrap_or(0) as u64
+}
+
+fn judge_memory(samples: &[Stats]) {
+    let (first, second) = samples.split_at(samples.len() / 2);
+    let peaks =
+        |of: fn(&Stats) -> usize| [first, second].map(|half| half.iter().map(of).max().unwrap());
+    let [early, late] = peaks(|stats| stats.callers_held);
+    println!("  most callers held: {early} in the first half, {late} in the second");
+    let [early, late] = peaks(|stats| stats.resident_kib);
+    println!("  most memory: {early} KiB in the first half, {late} KiB in the second");
+    assert!(late <= early + GROWTH_KIB, "memory did not level off");
+}
