@@ -35,15 +35,21 @@ pub struct TlsRedis {
 impl TlsRedis {
     /// Makes the certificates and starts the server. It asks clients for no certificate.
     pub fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    /// The same, with more arguments.
+    pub fn start_with(extra: &[&str]) -> Self {
         let certificates = TempDir::with_prefix("rl-tls-").expect("create a temporary directory");
         issue_certificates(certificates.path());
         let path = |name| certificates.path().join(name).display().to_string();
         let args = [
             ["--tls-cert-file", &path("leaf.pem")],
             ["--tls-key-file", &path("leaf.key")],
+            ["--tls-ca-cert-file", &path("ca.pem")],
             ["--tls-auth-clients", "no"],
         ];
-        let redis = Redis::start_as(Kind::Tls, args.as_flattened());
+        let redis = Redis::start_as(Kind::Tls, &[args.as_flattened(), extra].concat());
         Self { redis, certificates }
     }
 

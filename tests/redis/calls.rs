@@ -1,0 +1,118 @@
+//! How many calls a spend costs.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use rl_actix::{Limiter, LimiterSettings, Period, Settings, Store, TestClock};
+use rl_test_servers::{Redis, Relay};
+
+use crate::{
+    common::*,
+    support::{get, get_from, send},
+};
+
+const FLOOD: Limiter = Limiter::sliding_window("flood", 3, HOUR);
+
+/// The result of `work`, and the script calls that it took.
+async fn counted<T>(redis: &Redis, work: impl Future<Output = T>) -> (T, u64) {
+    let before = redis.script_calls();
+    (work.await, redis.script_calls() - before)
+}
+
+#[actix_web::test]
+async fn a_lone_request_is_one_script_call_in_one_round_trip() {
+    let redis = Redis::start();
+    let relay = Relay::start(&redis);
+    let store = patient(Store::redis(relay.url())).await;
+    let bucket = Limiter::token_bucket("bucket", 2, 1, HOUR);
+    let monthly = Limiter::calendar("monthly", 9, Period::Month);
+    let app = app(limits(&store, [FIVE, bucket, monthly]).flood(FLOOD)).await;
+    spend(&store, "connect").await;
+    let pings = || redis.info("commandstats", "cmdstat_ping");
+    let pings_before = pings();
+    // Served, refused by a limiter, refused by flood.
+    for status in [200, 200, 429, 429] {
+        let trips = relay.round_trips();
+        let (answer, calls) = counted(&redis, send(&app, get("/"))).await;
+        assert_eq!((answer.status, calls, relay.round_trips() - trips), (status, 1, 1));
+    }
+    assert_eq!(pings(), pings_before);
+}
+
+#[actix_web::test]
+async fn spends_that_arrive_together_share_a_call() {
+    let redis = Redis::start();
+    let store = store_on(&redis).await;
+    spend(&store, "connect").await;
+    let together = join_all((0..24).map(|index| spend(&store, index % 8)));
+    let (counts, calls) = counted(&redis, together).await;
+    assert_eq!(counts, [[1; 8], [2; 8], [3; 8]].concat());
+    assert_eq!(calls, 1);
+
+    let (counts, calls) = counted(&redis, join_all((8..1_008).map(|key| spend(&store, key)))).await;
+    assert_eq!(counts, [1; 1_000]);
+    assert!(calls <= 50, "{calls} calls");
+}
+
+/// A replica on a clock that the test moves, and the flood limit spent.
+async fn flooded(redis: &Redis, clock: &TestClock) -> (Store, impl AsyncFn(&str) -> u16) {
+    let store = patient(Store::redis(redis.url()).clock(clock)).await;
+    let app = app(limits(&store, [PLENTY]).flood(FLOOD)).await;
+    let status = async move |caller: &str| send(&app, get_from(caller, "/")).await.status;
+    for expected in [200, 200, 200, 429, 429] {
+        assert_eq!(status("192.0.2.1").await, expected);
+    }
+    (store, status)
+}
+
+#[actix_web::test]
+async fn a_caller_that_flood_refuses_causes_at_most_ten_calls_a_second() {
+    let (redis, clock) = (Redis::start(), TestClock::new());
+    let (_store, status) = flooded(&redis, &clock).await;
+    for _ in 0..5 {
+        let one_second = async {
+            for _ in 0..100 {
+                clock.advance(Duration::from_millis(10));
+                assert_eq!(join_all((0..4).map(|_| status("192.0.2.1"))).await, [429; 4]);
+            }
+        };
+        let ((), calls) = counted(&redis, one_second).await;
+        assert!((1..=10).contains(&calls), "{calls} calls");
+    }
+    assert_eq!(status("192.0.2.2").await, 200);
+}
+
+#[actix_web::test]
+async fn a_reset_of_flood_shows_at_once_here_and_within_a_second_elsewhere() {
+    let (redis, clock) = (Redis::start(), TestClock::new());
+    let caller = std::net::Ipv4Addr::new(192, 0, 2, 1);
+    let (elsewhere, status) = flooded(&redis, &clock).await;
+    elsewhere.reset(FLOOD, caller).await.unwrap();
+    assert_eq!(status("192.0.2.1").await, 200);
+
+    elsewhere.reset(FLOOD, caller).await.unwrap();
+    let (_store, status) = flooded(&redis, &clock).await;
+    elsewhere.reset(FLOOD, caller).await.unwrap();
+    clock.advance(SECOND);
+    assert_eq!(join_all((0..3).map(|_| status("192.0.2.1"))).await, [200; 3]);
+}
+
+#[actix_web::test]
+async fn a_raised_flood_limit_shows_within_a_second() {
+    let (redis, clock) = (Redis::start(), TestClock::new());
+    let (store, status) = flooded(&redis, &clock).await;
+    store.reconfigure(Settings::new().limiter("flood", LimiterSettings::new().limit(4))).unwrap();
+    clock.advance(SECOND);
+    assert_eq!([status("192.0.2.1").await, status("192.0.2.1").await], [200, 429]);
+}
+
+#[actix_web::test]
+async fn a_repeated_flood_refusal_ends_when_its_token_returns() {
+    let (redis, clock) = (Redis::start(), TestClock::new());
+    let (_store, status) = flooded(&redis, &clock).await;
+    let instant = Duration::from_millis(1);
+    clock.advance(HOUR - instant);
+    assert_eq!([status("192.0.2.1").await, status("192.0.2.1").await], [429; 2]);
+    clock.advance(instant);
+    assert_eq!(status("192.0.2.1").await, 200);
+}

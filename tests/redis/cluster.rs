@@ -1,0 +1,120 @@
+//! Where a cluster keeps callers, and what the loss of one shard does.
+
+use std::{collections::HashSet, net::Ipv4Addr};
+
+use futures_util::future::join_all;
+use rl_actix::{Key, KeyBy, Limiter, RateLimited, Store};
+use rl_test_servers::{Cluster, Redis, wait_until};
+
+use crate::{
+    common::*,
+    load::{Tally, under_load},
+    support::{get, send},
+};
+
+#[actix_web::test]
+async fn keys_with_braces_are_each_limited_alone() {
+    const TWO: Limiter = Limiter::token_bucket("two", 2, 1, HOUR);
+    let cluster = Cluster::start();
+    let store = patient(Store::redis_cluster(cluster.urls())).await;
+    let by_header =
+        KeyBy::custom(|request| Some(request.headers().get("k")?.to_str().ok()?.into()));
+    let app = app(RateLimited::new(&store, [FIVE, TWO, PLENTY.global()], by_header)).await;
+    let callers = ["}x", "{}", "a{b}c", "x{b}y", "b", "{b}", "%7Bb%7D", ""];
+    for expected in [(200, 4), (200, 3), (429, 3)] {
+        let requests = callers.map(|key| send(&app, get("/").insert_header(("k", key))));
+        for answer in join_all(requests).await {
+            assert_eq!((answer.status, answer.r("five")), expected);
+        }
+    }
+    let names = cluster.keys_per_primary().concat();
+    let slots: HashSet<_> = names.iter().map(|name| cluster.slot(name)).collect();
+    assert_eq!(slots.len(), callers.len() + 1, "{names:?}");
+}
+
+#[actix_web::test]
+async fn callers_spread_evenly_and_go_straight_to_their_shard() {
+    let cluster = Cluster::start();
+    let kinds: [fn(u32) -> Key; 3] = [
+        |index| Ipv4Addr::from_bits(10 << 24 | index).into(),
+        |index| index.into(),
+        |index| ("{tenant}", index).into(),
+    ];
+    let store = patient(Store::redis_cluster(&cluster.urls()[..1])).await;
+    for key in kinds {
+        join_all((0..1_500).map(|index| spend(&store, key(index)))).await;
+        for node in cluster.nodes() {
+            let held = keys(node).len();
+            assert!((425..=575).contains(&held), "{held} of 1500 like {}", key(0));
+            assert_eq!(node.info("errorstats", "errorstat_MOVED"), None);
+            node.command::<()>(&["FLUSHALL"]);
+        }
+    }
+}
+
+#[actix_web::test]
+async fn a_dead_shard_fails_only_its_own_callers() {
+    loses_one_shard(Redis::kill, Redis::restart).await;
+}
+
+#[actix_web::test]
+async fn a_frozen_shard_fails_only_its_own_callers() {
+    loses_one_shard(Redis::freeze, Redis::thaw).await;
+}
+
+async fn loses_one_shard(lose: fn(&Redis), regain: fn(&Redis)) {
+    let cluster = Cluster::start();
+    // The first seed, and so the node that the store asks for the slots.
+    let lost = &cluster.nodes()[0];
+    let on_lost = |caller: &u32| cluster.owner(&format!("rl:n:{caller}")).port() == lost.port();
+    let callers = Vec::from_iter(0..24);
+    let (doomed, spared): (Vec<_>, Vec<_>) = callers.iter().copied().partition(on_lost);
+    assert!(!doomed.is_empty() && !spared.is_empty());
+
+    let options = Store::redis_cluster(cluster.urls());
+    let tallies = under_load(options, 2 * SECOND, &callers, |load| {
+        lose(lost);
+        load.wait_for_failures(&doomed);
+        load.wait_for_spends(&spared);
+        regain(lost);
+        wait_until("the shard to serve", || {
+            lost.command::<String>(&["CLUSTER", "INFO"]).contains("cluster_state:ok")
+        });
+    })
+    .await;
+    for tally in tallies.iter().filter(|tally| spared.contains(&tally.caller)) {
+        tally.assert_exact();
+    }
+}
+
+#[actix_web::test]
+async fn a_slot_migration_fails_nothing_and_loses_nothing() {
+    let cluster = Cluster::start();
+    let slot_of = |caller| cluster.slot(&format!("rl:n:{caller}"));
+    let mut node = cluster.nodes()[0].connection();
+    let mut lookups = redis::pipe();
+    for caller in 0..50_000 {
+        lookups.cmd("CLUSTER").arg("KEYSLOT").arg(format!("rl:n:{caller}"));
+    }
+    let (slots, slot): (Vec<u16>, _) = (lookups.query(&mut node).unwrap(), slot_of(0));
+    let callers = Vec::from_iter((0..50_000).filter(|&caller| slots[caller as usize] == slot));
+    assert!(callers.len() >= 2, "one key has to stay behind while another moves");
+
+    let options = Store::redis_cluster(cluster.urls());
+    let tallies = under_load(options, 20 * SECOND, &callers, |load| {
+        for _ in 0..3 {
+            let from = cluster.slot_owner(slot);
+            let to = cluster.nodes().iter().find(|node| node.port() != from.port()).unwrap();
+            let migration = cluster.begin_migration(slot, to);
+            while migration.move_some_keys(1) > 0 {
+                to.command::<()>(&["SCRIPT", "FLUSH"]);
+                load.wait_for_spends(&callers);
+            }
+            assert!(from.info("errorstats", "errorstat_ASK").is_some());
+            migration.finish();
+            load.wait_for_spends(&callers);
+        }
+    })
+    .await;
+    tallies.iter().for_each(Tally::assert_exact);
+}

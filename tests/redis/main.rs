@@ -1,0 +1,17 @@
+//! The Redis store against real servers. How it counts is in the counting suite.
+
+mod bad_input;
+mod calls;
+mod cluster;
+mod common;
+mod connecting;
+mod failover;
+mod load;
+mod outages;
+mod replicas;
+mod rights;
+mod stored;
+#[path = "../support/mod.rs"]
+mod support;
+#[cfg(feature = "redis-tls")]
+mod tls;
