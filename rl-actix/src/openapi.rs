@@ -43,7 +43,9 @@ const RETRY_AFTER: HeaderDoc = (
 /// the service runs. An operation's own 429 is kept, and gains the headers. Applying it twice
 /// changes nothing.
 ///
-/// With utoipa-actix-web, `modifiers(..)` runs before any service is collected, so call
+/// Apply it to the outermost document: it reaches nested ones, and utoipa's `nest` and `merge`
+/// drop the header components that an inner document's responses would refer to. With
+/// utoipa-actix-web, `modifiers(..)` runs before any service is collected, so call
 /// [`modify`](Modify::modify) on the finished document instead.
 ///
 /// ```

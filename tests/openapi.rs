@@ -1,0 +1,257 @@
+//! `RateLimitDocs`, read from the JSON that it leaves. `tests/interop` gives that to other tools.
+
+mod support;
+
+use actix_web::{App, get, post, test::init_service, web};
+use rl_actix::{RateLimitDocs, rate_limited};
+use serde_json::{Value, json};
+use support::{get, send};
+use utoipa::{Modify, OpenApi, ToResponse, ToSchema, openapi};
+use utoipa_actix_web::{AppExt, scope};
+
+const QUOTA: [&str; 2] = ["RateLimit", "RateLimit-Policy"];
+const REFUSAL: [&str; 3] = ["RateLimit", "RateLimit-Policy", "Retry-After"];
+const LEGACY: [&str; 3] = ["X-RateLimit-Limit", "X-RateLimit-Remaining", "X-RateLimit-Reset"];
+const PROBLEM: &str = "application/problem+json";
+
+const READS: rl_actix::Limiter = rl_actix::Limiter::calendar("reads", 5, rl_actix::Period::Day);
+
+#[utoipa::path(responses(
+    (status = 200, description = "Found", headers(("ETag" = String))),
+    (status = 304, description = "Unchanged"),
+    (status = 404, description = "Not found"),
+))]
+#[get("/items/{id}")]
+#[rate_limited(reads)]
+async fn read(id: web::Path<u32>) -> String {
+    id.to_string()
+}
+
+#[utoipa::path(responses(
+    (status = "2XX", description = "Written"),
+    (status = 429, description = "Too many drafts", body = String, headers(("retry-after" = String))),
+    (status = 503, description = "Closed for the night"),
+))]
+#[post("/items")]
+async fn write() -> &'static str {
+    "written"
+}
+
+/// The queue is full.
+#[derive(ToResponse)]
+struct Busy;
+
+#[utoipa::path(responses((status = 202, description = "Queued"), (status = 429, response = Busy)))]
+#[post("/jobs")]
+async fn enqueue() -> &'static str {
+    "queued"
+}
+
+#[derive(OpenApi)]
+#[openapi(paths(read, write, enqueue), components(responses(Busy)))]
+struct Plain;
+
+#[derive(OpenApi)]
+#[openapi(paths(read, write, enqueue), components(responses(Busy)), modifiers(&RateLimitDocs))]
+struct Limited;
+
+#[derive(ToSchema)]
+#[expect(dead_code)]
+struct Failure {
+    cause: Cause,
+}
+
+#[derive(ToSchema)]
+#[expect(dead_code)]
+enum Cause {
+    Quota,
+}
+
+struct Document(Value);
+
+impl Document {
+    /// Fails if any reference in it leads nowhere.
+    fn new(document: &openapi::OpenApi) -> Self {
+        let document = Self(json!(document));
+        document.check_references(&document.0);
+        document
+    }
+
+    fn with(docs: RateLimitDocs) -> Self {
+        let mut document = Plain::openapi();
+        docs.modify(&mut document);
+        Self::new(&document)
+    }
+
+    fn check_references(&self, value: &Value) {
+        self.follow(value);
+        let members = value.as_object().into_iter().flat_map(|object| object.values());
+        members
+            .chain(value.as_array().into_iter().flatten())
+            .for_each(|inner| self.check_references(inner));
+    }
+
+    fn follow<'a>(&'a self, value: &'a Value) -> &'a Value {
+        let Some(target) = value["$ref"].as_str() else { return value };
+        self.0.pointer(&target[1..]).unwrap_or_else(|| panic!("{target} is not in the document"))
+    }
+
+    /// `operation` is a method and a path.
+    fn response(&self, operation: &str, status: &str) -> &Value {
+        let (method, path) = operation.split_once(' ').unwrap();
+        self.follow(&self.0["paths"][path][method]["responses"][status])
+    }
+
+    fn headers(&self, operation: &str, status: &str) -> Vec<&str> {
+        let response = self.response(operation, status);
+        assert!(response.is_object(), "{operation} has no {status}");
+        names(&response["headers"])
+    }
+}
+
+fn names(object: &Value) -> Vec<&str> {
+    let keys = object.as_object().into_iter().flat_map(|object| object.keys());
+    let mut names: Vec<_> = keys.map(String::as_str).collect();
+    names.sort_unstable();
+    names
+}
+
+const READ: &str = "get /items/{id}";
+
+#[test]
+fn the_derive_refers_to_shared_components() {
+    let document = Document::new(&Limited::openapi());
+    let operation = &document.0["paths"]["/items/{id}"]["get"];
+    assert_eq!(names(&operation["responses"]), ["200", "304", "404", "429"]);
+    assert_eq!(operation["responses"]["429"]["$ref"], "#/components/responses/RateLimitExceeded");
+    assert_eq!(operation["parameters"][0]["name"], "id");
+    assert_eq!(names(&document.0["components"]["headers"]), REFUSAL);
+    assert_eq!(document.headers(READ, "429"), REFUSAL);
+
+    let problem = document.follow(&document.response(READ, "429")["content"][PROBLEM]["schema"]);
+    assert_eq!(problem["required"], json!(["type", "title", "status", "detail"]));
+    assert_eq!(
+        names(&problem["properties"]),
+        ["detail", "retry_after", "status", "title", "type", "violated-policies"]
+    );
+}
+
+#[test]
+fn only_successes_gain_the_quota_headers() {
+    let document = Document::new(&Limited::openapi());
+    assert_eq!(document.headers(READ, "200"), ["ETag", "RateLimit", "RateLimit-Policy"]);
+    assert_eq!(document.headers("post /items", "2XX"), QUOTA);
+    assert_eq!(document.headers("post /jobs", "202"), QUOTA);
+    assert!(document.headers(READ, "304").is_empty() && document.headers(READ, "404").is_empty());
+}
+
+#[test]
+fn leaving_it_out_leaves_the_schema_alone() {
+    let text = Plain::openapi().to_json().unwrap();
+    assert!(text.contains("/items/{id}") && !text.contains("RateLimit"), "{text}");
+}
+
+#[test]
+fn an_operations_own_429_is_kept_and_gains_the_headers_it_lacks() {
+    let document = Document::new(&Limited::openapi());
+    let inline = document.response("post /items", "429");
+    assert_eq!(inline["description"], "Too many drafts");
+    assert_eq!(names(&inline["content"]), ["text/plain"]);
+    assert_eq!(names(&inline["headers"]), ["RateLimit", "RateLimit-Policy", "retry-after"]);
+    assert_eq!(inline["headers"]["retry-after"]["schema"]["type"], "string");
+
+    assert_eq!(document.response("post /jobs", "429")["description"], "The queue is full.");
+    assert_eq!(document.headers("post /jobs", "429"), REFUSAL);
+}
+
+#[test]
+fn every_method_is_covered() {
+    let methods = ["get", "put", "post", "delete", "options", "head", "patch", "trace", "query"];
+    let operation = json!({ "responses": {} });
+    let mut path: Value = methods.into_iter().map(|method| (method, operation.clone())).collect();
+    path["additionalOperations"] = json!({ "PURGE": operation });
+    let mut document = openapi::OpenApi::default();
+    document.paths.paths.insert("/".into(), serde_json::from_value(path).unwrap());
+    RateLimitDocs.modify(&mut document);
+
+    let document = Document::new(&document);
+    for method in methods {
+        assert_eq!(document.headers(&format!("{method} /"), "429"), REFUSAL);
+    }
+    assert_eq!(
+        names(&document.0["paths"]["/"]["additionalOperations"]["PURGE"]["responses"]),
+        ["429"]
+    );
+}
+
+#[test]
+fn nested_documents_come_out_the_same_with_or_without_their_own() {
+    #[derive(OpenApi)]
+    #[openapi(nest((path = "/v1", api = Plain), (path = "/v2", api = Limited)), modifiers(&RateLimitDocs))]
+    struct Outer;
+
+    let document = Document::new(&Outer::openapi());
+    assert_eq!(document.headers("get /v1/items/{id}", "429"), REFUSAL);
+    let paths = &document.0["paths"];
+    assert_eq!(paths["/v1/items/{id}"], paths["/v2/items/{id}"]);
+    assert_eq!(paths["/v1/items"], paths["/v2/items"]);
+}
+
+#[actix_web::test]
+async fn utoipa_actix_web_serves_it_for_collected_services() {
+    let app = App::new()
+        .into_utoipa_app()
+        .service(scope("/v1").service(read))
+        .service(write)
+        .openapi_service(|mut document| {
+            RateLimitDocs.modify(&mut document);
+            web::resource("/openapi.json")
+                .get(move || std::future::ready(web::Json(document.clone())))
+        })
+        .into_app();
+    let document = Document(send(&init_service(app).await, get("/openapi.json")).await.json());
+    document.check_references(&document.0);
+    assert_eq!(document.headers("get /v1/items/{id}", "429"), REFUSAL);
+    assert_eq!(document.headers("post /items", "2XX"), QUOTA);
+}
+
+#[test]
+fn applying_it_twice_changes_nothing() {
+    let all =
+        RateLimitDocs.legacy_headers(true).unavailable(true).body::<Failure>("application/json");
+    for docs in [RateLimitDocs::new(), all] {
+        let mut document = Plain::openapi();
+        docs.modify(&mut document);
+        docs.modify(&mut document);
+        assert_eq!(Document::new(&document).0, Document::with(docs).0);
+    }
+}
+
+#[test]
+fn legacy_headers_go_wherever_the_quota_headers_do() {
+    let document = Document::with(RateLimitDocs.legacy_headers(true));
+    assert_eq!(document.headers(READ, "429"), [REFUSAL, LEGACY].concat());
+    assert_eq!(document.headers("post /jobs", "429"), [REFUSAL, LEGACY].concat());
+    assert_eq!(document.headers("post /jobs", "202"), [&QUOTA[..], &LEGACY].concat());
+}
+
+#[test]
+fn unavailable_adds_a_503_where_there_is_none() {
+    let document = Document::with(RateLimitDocs.unavailable(true));
+    assert_eq!(names(&document.response(READ, "503")["content"]), [PROBLEM]);
+    assert_eq!(
+        document.response("post /items", "503"),
+        &json!({ "description": "Closed for the night" })
+    );
+}
+
+#[test]
+fn the_apps_own_body_replaces_the_problem() {
+    let document =
+        Document::with(RateLimitDocs.unavailable(true).body::<Failure>("application/json"));
+    let content =
+        json!({ "application/json": { "schema": { "$ref": "#/components/schemas/Failure" } } });
+    assert_eq!(document.response(READ, "429")["content"], content);
+    assert_eq!(document.response(READ, "503")["content"], content);
+    assert_eq!(names(&document.0["components"]["schemas"]), ["Cause", "Failure"]);
+}
