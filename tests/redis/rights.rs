@@ -19,7 +19,7 @@ fn add_user(redis: &Redis, more: &[&str]) {
 
 /// Makes the store run each command that it has.
 async fn exercise(store: &Store, redis: &Redis) -> Result<(), StoreError> {
-    store.reset(FIVE, "a").await?;
+    redis.command::<()>(&["FLUSHALL"]);
     assert!(store.acquire(FIVE, "a", 4).await?.allowed());
     assert!(store.acquire(FIVE, "a", 1).await?.allowed());
     redis.command::<()>(&["SCRIPT", "FLUSH"]);

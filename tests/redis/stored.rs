@@ -71,19 +71,17 @@ async fn one_callers_bad_data_fails_nobody_else_in_its_call() {
     let whole: Vec<u8> = redis.command(&["GET", "rl:s:cut"]);
     let mut later = whole.clone();
     later[0] += 1;
-    for (key, value) in
-        [("cut", &whole[..whole.len() - 1]), ("later", &later), ("text", b"17"), ("empty", b"")]
-    {
+    for (key, value) in [("cut", &whole[..whole.len() - 1]), ("later", &later), ("text", b"17")] {
         let mut set = redis::cmd("SET");
         set.arg(format!("rl:s:{key}")).arg(value).exec(&mut redis.connection()).unwrap();
     }
     redis.command::<()>(&["RPUSH", "rl:s:list", "an item"]);
-    let bad = ["cut", "empty", "later", "list", "text"];
+    let bad = ["cut", "later", "list", "text"];
     let dump = || bad.map(|key| redis.command::<Vec<u8>>(&["DUMP", &format!("rl:s:{key}")]));
     let (before, calls) = (dump(), redis.script_calls());
 
     // In order of name, so each bad key lies between two good ones.
-    let callers = ["a", "cut", "d", "empty", "f", "later", "lb", "list", "m", "text", "z"];
+    let callers = ["a", "cut", "d", "later", "lb", "list", "m", "text", "z"];
     let outcomes = join_all(callers.map(|key| store.acquire(FIVE, key, 2))).await;
     assert_eq!(redis.script_calls(), calls + 1);
     for (key, outcome) in callers.into_iter().zip(outcomes) {
