@@ -24,6 +24,7 @@ pages! {
     migrating: "docs/migrating.md",
     promises: "docs/promises.md",
     proxies: "docs/proxies.md",
+    redis: "docs/redis.md",
     responses: "docs/responses.md",
     testing: "docs/testing.md",
 }
