@@ -15,7 +15,7 @@ impl ConfigError {
     }
 }
 
-// `main` and `unwrap` print with Debug, and a file's error spans lines.
+// `main` and `unwrap` print with Debug, which would escape the quotes of a message.
 impl fmt::Debug for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "ConfigError({})", self.0)

@@ -67,21 +67,19 @@ impl LimiterSettings {
         self
     }
 
-    /// Refuses a key that belongs to another algorithm.
-    pub(crate) fn check_fit(&self, limiter: &Limiter) -> Result<(), ConfigError> {
+    /// Names a key that belongs to another algorithm.
+    pub(crate) fn misfit(&self, limiter: &Limiter) -> Option<String> {
         let keys = [
             ("window", self.window.is_some(), Algorithm::SlidingWindow),
             ("refill", self.refill.is_some(), Algorithm::TokenBucket),
             ("per", self.per.is_some(), Algorithm::TokenBucket),
         ];
-        match keys.iter().find(|(_, set, algorithm)| *set && *algorithm != limiter.algorithm) {
-            Some((key, ..)) => Err(ConfigError::new(format!(
-                "limiters.{}: `{key}` does not apply to {} (a sliding window has `window`, a token bucket `refill` and `per`)",
-                limiter.name,
-                limiter.describe()
-            ))),
-            None => Ok(()),
-        }
+        let (key, ..) =
+            keys.iter().find(|(_, set, algorithm)| *set && *algorithm != limiter.algorithm)?;
+        Some(format!(
+            "`{key}` does not apply to {} (a sliding window has `window`, a token bucket `refill` and `per`)",
+            limiter.describe()
+        ))
     }
 
     /// False if the limiter is turned off.

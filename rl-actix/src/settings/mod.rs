@@ -1,5 +1,7 @@
 //! Overrides of what the code declares, which can change while the service runs.
 
+#[cfg(feature = "config")]
+mod file;
 mod limiter;
 mod paths;
 mod rules;
@@ -53,14 +55,13 @@ impl Settings {
     }
 
     /// `declared` finds a limiter that the program is known to use.
-    pub(crate) fn check(
-        &self,
-        declared: impl Fn(&str) -> Option<Limiter>,
-    ) -> Result<(), ConfigError> {
-        check_table("limiters", &self.limiters, |settings| &settings.mistake)?;
-        check_table("rules", &self.rules, |settings| &settings.mistake)?;
-        self.limiters.iter().try_for_each(|(name, settings)| {
-            declared(name).map_or(Ok(()), |limiter| settings.check_fit(&limiter))
+    pub(crate) fn check(&self, declared: impl Fn(&str) -> Option<Limiter>) -> Result<(), Mistake> {
+        check_table("limiters", &self.limiters, |name, settings| {
+            let written = settings.mistake.as_ref().map(ToString::to_string);
+            written.or_else(|| settings.misfit(&declared(name)?))
+        })?;
+        check_table("rules", &self.rules, |_, settings| {
+            settings.mistake.as_ref().map(ToString::to_string)
         })
     }
 
@@ -86,23 +87,36 @@ fn find<'a, T>(table: &'a BTreeMap<String, T>, name: &str) -> Option<&'a T> {
     table.iter().find(|(other, _)| other.eq_ignore_ascii_case(name)).map(|(_, settings)| settings)
 }
 
+/// What is wrong under `[table.name]`.
+pub(crate) struct Mistake {
+    table: &'static str,
+    name: String,
+    cause: String,
+}
+
+impl From<Mistake> for ConfigError {
+    fn from(Mistake { table, name, cause }: Mistake) -> Self {
+        Self::new(format!("{table}.{}: {cause}", name.escape_debug()))
+    }
+}
+
 fn check_table<T>(
-    title: &str,
-    table: &BTreeMap<String, T>,
-    mistake: impl Fn(&T) -> &Option<ConfigError>,
-) -> Result<(), ConfigError> {
+    table: &'static str,
+    entries: &BTreeMap<String, T>,
+    flaw: impl Fn(&str, &T) -> Option<String>,
+) -> Result<(), Mistake> {
     let mut seen = BTreeMap::new();
-    for (name, settings) in table {
+    for (name, settings) in entries {
         let cause = if let Err(rule) = check_name(name) {
             format!("the name {rule}")
-        } else if let Some(mistake) = mistake(settings) {
-            mistake.to_string()
+        } else if let Some(flaw) = flaw(name, settings) {
+            flaw
         } else if let Some(other) = seen.insert(name.to_ascii_lowercase(), name) {
             format!("`{other}` is the same name in another case; keep one of the two")
         } else {
             continue;
         };
-        return Err(ConfigError::new(format!("{title}.{}: {cause}", name.escape_debug())));
+        return Err(Mistake { table, name: name.clone(), cause });
     }
     Ok(())
 }

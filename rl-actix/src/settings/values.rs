@@ -10,8 +10,7 @@ use crate::{
 };
 
 /// A limit, a refill or a cost.
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(try_from = "i64", expecting = "a whole number")]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Count(pub(crate) u64);
 
 impl Count {
@@ -23,11 +22,27 @@ impl Count {
     }
 }
 
-impl TryFrom<i64> for Count {
-    type Error = ConfigError;
+impl<'de> Deserialize<'de> for Count {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_i64(CountVisitor)
+    }
+}
 
-    fn try_from(count: i64) -> Result<Self, ConfigError> {
-        Self::new(count)
+struct CountVisitor;
+
+impl de::Visitor<'_> for CountVisitor {
+    type Value = Count;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a whole number from 1 to 10^12, without quotes")
+    }
+
+    fn visit_i64<E: de::Error>(self, count: i64) -> Result<Count, E> {
+        Count::new(count).map_err(E::custom)
+    }
+
+    fn visit_u64<E: de::Error>(self, count: u64) -> Result<Count, E> {
+        Count::new(count).map_err(E::custom)
     }
 }
 

@@ -6,7 +6,9 @@ use std::sync::{
 };
 
 use super::{Line, Status, Store, Topic, said::Said};
-use crate::{ConfigError, DecisionEvent, Limiter, Settings, telemetry::Observer};
+use crate::{
+    ConfigError, DecisionEvent, Limiter, Settings, settings::Mistake, telemetry::Observer,
+};
 
 #[derive(Clone, Default)]
 pub(crate) struct Live {
@@ -36,16 +38,17 @@ impl Store {
     /// # Errors
     /// A value is out of bounds, or does not apply to its limiter. The settings in force stay.
     pub fn reconfigure(&self, settings: Settings) -> Result<(), ConfigError> {
-        let catalog = &self.0.catalog;
-        settings.check(|name| catalog.limiter(name))?;
+        Ok(self.put_in_force(settings)?)
+    }
+
+    pub(crate) fn put_in_force(&self, settings: Settings) -> Result<(), Mistake> {
+        settings.check(|name| self.0.catalog.limiter(name))?;
         let settings = Arc::new(settings);
         self.change_live(|live| {
             live.settings = settings.clone();
             live.said = Arc::default();
         });
-        if catalog.has_limiters() || catalog.has_rule_sets() {
-            self.warn_of_unused_settings(&self.live());
-        }
+        self.warn_of_unused_settings(&self.live());
         Ok(())
     }
 
@@ -87,22 +90,26 @@ impl Store {
         live.version >= self.0.version.load(Acquire)
     }
 
+    /// Settings may come before the app does, so names are checked only once there are some to
+    /// check them against.
     pub(crate) fn warn_of_unused_settings(&self, live: &Live) {
-        if !live.said.first(Topic::UnusedSettings) {
-            return;
+        let (catalog, Live { settings, said, .. }) = (&self.0.catalog, live);
+        let started = catalog.has_rule_sets();
+        if (started || catalog.has_limiters()) && said.first(Topic::UnusedLimiters) {
+            for name in settings.limiter_names().filter(|name| catalog.limiter(name).is_none()) {
+                tracing::warn!(
+                    target: "rl_actix",
+                    "settings name the limiter `{name}`, which nothing has used yet; check its spelling, unless only an attribute names it"
+                );
+            }
         }
-        let catalog = &self.0.catalog;
-        for name in live.settings.limiter_names().filter(|name| catalog.limiter(name).is_none()) {
-            tracing::warn!(
-                target: "rl_actix",
-                "settings name the limiter `{name}`, which nothing has used yet; check its spelling, unless only an attribute names it"
-            );
-        }
-        for name in live.settings.rule_set_names().filter(|name| !catalog.has_rule_set(name)) {
-            tracing::warn!(
-                target: "rl_actix",
-                "settings name the rule set `{name}`, which nothing has used yet; check it against `RateLimited::name`"
-            );
+        if started && said.first(Topic::UnusedRuleSets) {
+            for name in settings.rule_set_names().filter(|name| !catalog.has_rule_set(name)) {
+                tracing::warn!(
+                    target: "rl_actix",
+                    "settings name the rule set `{name}`, which nothing has used yet; check it against `RateLimited::name`"
+                );
+            }
         }
     }
 }
@@ -132,8 +139,9 @@ impl Live {
     /// False if the limiter is turned off.
     fn apply(&self, limiter: &mut Limiter) -> bool {
         let Some(overrides) = self.settings.for_limiter(limiter.name) else { return true };
-        if let Err(misfit) = overrides.check_fit(limiter) {
-            self.said.warn_text(format!("{misfit}; that key is ignored"));
+        if let Some(misfit) = overrides.misfit(limiter) {
+            self.said
+                .warn_text(format!("limiters.{}: {misfit}; that key is ignored", limiter.name));
         }
         overrides.apply(limiter)
     }

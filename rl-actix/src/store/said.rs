@@ -21,7 +21,8 @@ pub(crate) enum Topic {
     FloodBehindRouting,
     FloodTwice,
     MalformedField,
-    UnusedSettings,
+    UnusedLimiters,
+    UnusedRuleSets,
     Unreadable(Unreadable),
 }
 
@@ -42,8 +43,9 @@ impl Said {
                 Topic::FloodBehindRouting => 1,
                 Topic::FloodTwice => 2,
                 Topic::MalformedField => 3,
-                Topic::UnusedSettings => 4,
-                Topic::Unreadable(reason) => 5 + reason as u32,
+                Topic::UnusedLimiters => 4,
+                Topic::UnusedRuleSets => 5,
+                Topic::Unreadable(reason) => 6 + reason as u32,
             };
         self.topics.load(Relaxed) & bit == 0 && self.topics.fetch_or(bit, Relaxed) & bit == 0
     }

@@ -1,0 +1,107 @@
+//! Reads a settings file, and says where in it a mistake is.
+
+use std::{
+    fmt::Display,
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use toml::de::DeTable;
+
+use super::Mistake;
+use crate::{ConfigError, Store};
+
+const MAX_BYTES: u64 = 1_000_000;
+/// Of the line that an error quotes, and of its cause, which may quote a value.
+const MAX_QUOTED: usize = 80;
+const MAX_CAUSE: usize = 400;
+
+/// A file as it read at one time.
+#[derive(Clone, PartialEq)]
+pub(super) struct Snapshot {
+    path: PathBuf,
+    text: String,
+}
+
+impl Snapshot {
+    pub(super) fn read(path: &Path) -> Result<Self, ConfigError> {
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|cause| in_file(path, cause))?;
+        if bytes.len() as u64 > MAX_BYTES {
+            return Err(in_file(path, "the file is over 1 MB"));
+        }
+        let text = String::from_utf8(bytes).map_err(|cause| {
+            let valid = &cause.as_bytes()[..cause.utf8_error().valid_up_to()];
+            on_line(path, valid, "this is not UTF-8; save the file as UTF-8")
+        })?;
+        Ok(Self { path: path.to_owned(), text })
+    }
+
+    pub(super) fn apply(&self, store: &Store) -> Result<(), ConfigError> {
+        let settings = toml::from_str(&self.text)
+            .map_err(|cause| self.error(cause.span().map(|span| span.start), cause.message()))?;
+        store.put_in_force(settings).map_err(|mistake| {
+            self.error(self.offset_of(&mistake), &ConfigError::from(mistake).to_string())
+        })
+    }
+
+    /// Refuses what an interrupted write leaves. It may well parse: `limit = 2` is how
+    /// `limit = 200` begins.
+    pub(super) fn check_whole(&self, last_good: &Self) -> Result<(), ConfigError> {
+        let lost = last_good.text.strip_prefix(&self.text).unwrap_or_default();
+        let rest_of_line = lost.split_once('\n').map_or("", |(rest, _)| rest.trim());
+        if self.text.trim_start_matches('\u{feff}').trim().is_empty() {
+            Err(self
+                .error(None, "the file is empty; to remove every override, leave a comment in it"))
+        } else if !self.text.ends_with('\n') && !rest_of_line.is_empty() {
+            let cause = "the file looks half-written; if it is whole, end it with a line break";
+            Err(self.error(Some(self.text.len()), cause))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn offset_of(&self, mistake: &Mistake) -> Option<usize> {
+        let document = DeTable::parse(&self.text).ok()?;
+        let table = document.get_ref().get(mistake.table)?.get_ref().as_table()?;
+        Some(table.get_key_value(mistake.name.as_str())?.0.span().start)
+    }
+
+    fn error(&self, offset: Option<usize>, cause: &str) -> ConfigError {
+        let cause = printable(cause, MAX_CAUSE);
+        let Some(offset) = offset else { return in_file(&self.path, cause) };
+        let before = &self.text[..self.text.floor_char_boundary(offset)];
+        let from_line_start = &self.text[before.rfind('\n').map_or(0, |end| end + 1)..];
+        match from_line_start.lines().next().unwrap_or_default().trim() {
+            "" => on_line(&self.path, before.as_bytes(), cause),
+            line => {
+                let cause = format!("`{}`: {cause}", printable(line, MAX_QUOTED));
+                on_line(&self.path, before.as_bytes(), cause)
+            }
+        }
+    }
+}
+
+/// One short line for a log, in which a character that cannot be seen is spelt out.
+fn printable(text: &str, most: usize) -> String {
+    let mut shown = String::new();
+    for letter in text.chars().take(most) {
+        match letter {
+            '"' | '\'' | '\\' => shown.push(letter),
+            _ => shown.extend(letter.escape_debug()),
+        }
+    }
+    shown + text.chars().nth(most).map_or("", |_| "...")
+}
+
+fn in_file(path: &Path, cause: impl Display) -> ConfigError {
+    ConfigError::new(format!("{}: {cause}", path.display()))
+}
+
+fn on_line(path: &Path, before: &[u8], cause: impl Display) -> ConfigError {
+    let line = before.split(|&byte| byte == b'\n').count();
+    ConfigError::new(format!("{}, line {line}: {cause}", path.display()))
+}
