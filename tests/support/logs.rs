@@ -29,6 +29,11 @@ impl io::Write for Text {
 
 impl Logs {
     pub fn capture() -> Self {
+        Self::capture_from(Level::INFO)
+    }
+
+    /// Down to another level than `INFO`.
+    pub fn capture_from(level: Level) -> Self {
         // With no global subscriber, another test's thread could mark a call site as never wanted.
         static GLOBAL: Once = Once::new();
         GLOBAL.call_once(|| tracing_subscriber::fmt().with_writer(io::sink).init());
@@ -36,7 +41,7 @@ impl Logs {
         let writer = text.clone();
         let subscriber = tracing_subscriber::fmt()
             .with_ansi(false)
-            .with_max_level(Level::INFO)
+            .with_max_level(level)
             .with_writer(move || writer.clone());
         Self { text, _guard: tracing::subscriber::set_default(subscriber.finish()) }
     }
