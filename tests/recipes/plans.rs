@@ -1,0 +1,77 @@
+use serde_json::json;
+
+use crate::{
+    keys, on_both_stores,
+    support::{Answer, Example},
+};
+
+fn with_key(example: &Example, api_key: &str, path: &str) -> Answer {
+    example.request("GET", path, &[("x-api-key", api_key)], "")
+}
+
+#[test]
+fn each_plan_has_its_own_limits_and_a_usage_page_that_answers_at_zero() {
+    let redis = on_both_stores("plans", |example| {
+        for left in (0..10).rev() {
+            let answer = with_key(example, "demo-free", "/forecast");
+            assert_eq!(
+                (answer.status, answer.r("minute"), answer.r("month")),
+                (200, left, 990 + left)
+            );
+        }
+        let refused = with_key(example, "demo-free", "/forecast");
+        assert_eq!(refused.json()["violated-policies"], json!(["minute"]));
+        for _ in 0..2 {
+            assert_eq!(
+                with_key(example, "demo-free", "/usage").json(),
+                json!({
+                    "minute": {"limit": 10, "remaining": 0},
+                    "month": {"limit": 1_000, "remaining": 990},
+                })
+            );
+        }
+
+        let pro = with_key(example, "demo-pro", "/forecast");
+        assert_eq!(
+            pro.header("ratelimit-policy"),
+            Some(r#""minute";q=600;w=60, "month";q=1000000"#)
+        );
+        assert_eq!(pro.r("minute"), 599);
+    });
+    let keys = keys(&redis);
+    assert!(keys.contains("customer") && !keys.contains("demo"), "{keys}");
+}
+
+#[test]
+fn anonymous_callers_are_metered_by_address() {
+    on_both_stores("plans", |example| {
+        let from =
+            |address| example.request("GET", "/forecast", &[("x-forwarded-for", address)], "");
+        assert_eq!(["192.0.2.1"; 4].map(|address| from(address).status), [200, 200, 200, 429]);
+        assert_eq!(from("192.0.2.2").r("minute"), 2);
+    });
+}
+
+#[test]
+fn the_partner_is_exempt_and_a_stranger_is_not() {
+    on_both_stores("plans", |example| {
+        for _ in 0..15 {
+            let answer = with_key(example, "demo-partner", "/forecast");
+            assert_eq!((answer.status, answer.stated()), (200, vec![]));
+        }
+        assert_eq!(with_key(example, "demo-partner", "/usage").json(), json!({"unlimited": true}));
+        for path in ["/forecast", "/usage"] {
+            assert_eq!(with_key(example, "demo-forged", path).status, 401);
+        }
+    });
+}
+
+#[test]
+fn the_apps_own_failure_is_free() {
+    on_both_stores("plans", |example| {
+        for _ in 0..12 {
+            let answer = with_key(example, "demo-free", "/broken");
+            assert_eq!((answer.status, answer.r("minute"), answer.r("month")), (500, 10, 1_000));
+        }
+    });
+}
