@@ -53,7 +53,6 @@ fn is_arithmetic_on(expr: &Expr, is_leaf: &impl Fn(&Expr) -> bool) -> bool {
             is_arithmetic_on(&unary.expr, is_leaf)
         }
         Expr::Paren(paren) => is_arithmetic_on(&paren.expr, is_leaf),
-        Expr::Group(group) => is_arithmetic_on(&group.expr, is_leaf),
         leaf => is_leaf(leaf),
     }
 }

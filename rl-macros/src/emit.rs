@@ -3,10 +3,10 @@
 //! Every binding is prefixed: hygiene is not enough, because `#[get]` turns a handler's name into a
 //! unit struct, which a binding of that name would then match.
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::{
-    Expr, FnArg, Generics, ItemFn, PatType, ReturnType, Type, parse_quote,
+    Expr, FnArg, Generics, ItemFn, PatType, ReturnType, TraitBound, Type, parse_quote,
     spanned::Spanned,
     visit_mut::{self, VisitMut},
 };
@@ -52,7 +52,9 @@ pub(crate) fn handler(attributes: &[Attribute], mut handler: ItemFn) -> TokenStr
     let output =
         std::mem::replace(&mut handler.sig.output, parse_quote!(-> #private::HttpResponse));
     let pin_output = pin_output(&output);
-    let respond = quote_spanned!(output.span()=> __rl_route.respond(__rl_output));
+    // Errors point at the return type, but names resolve here: it may come from another macro.
+    let at_output = Span::call_site().located_at(output.span());
+    let respond = quote_spanned!(at_output=> __rl_route.respond(__rl_output));
     let statements = &handler.block.stmts;
     let body = quote! {
         #(#checks)*
@@ -105,24 +107,24 @@ fn widened(number: &Expr) -> TokenStream {
     }
 }
 
-/// A method call, so that the expression is borrowed and dereferenced as needed.
 fn route_key(key: &Expr) -> TokenStream {
-    let call = |receiver: &Expr, method: &str| -> Expr {
-        let method = format_ident!("{method}", span = receiver.span());
-        let mut call: syn::ExprMethodCall = parse_quote!(receiver.#method());
-        *call.receiver = receiver.clone();
-        Expr::MethodCall(call)
-    };
-    let mut key = key.clone();
-    if let Expr::Tuple(tuple) = &mut key {
-        tuple.elems.iter_mut().for_each(|part| *part = call(part, "to_key"));
-    }
-    let key = call(&key, "to_route_key");
+    let key = key_call(key.clone(), "to_route_key");
     quote!({
         #[allow(unused_imports)]
         use ::rl_actix::{ToKey as _, __private::RouteKey as _};
         #key
     })
+}
+
+/// A method call, so that the key, and each part of a tuple, is borrowed and dereferenced as needed.
+fn key_call(mut key: Expr, method: &str) -> Expr {
+    if let Expr::Tuple(tuple) = &mut key {
+        tuple.elems.iter_mut().for_each(|part| *part = key_call(part.clone(), "to_key"));
+    }
+    let method = format_ident!("{method}", span = key.span());
+    let mut call: syn::ExprMethodCall = parse_quote!(receiver.#method());
+    *call.receiver = key;
+    Expr::MethodCall(call)
 }
 
 /// Fails the build on a declared cost that could never be served.
@@ -156,14 +158,22 @@ fn check_cost(attribute: &Attribute, generics: &Generics) -> TokenStream {
 /// A `return` that never runs. It gives the body's block the handler's return type, so that `?`
 /// and coercions work in it as they did.
 fn pin_output(output: &ReturnType) -> TokenStream {
-    struct EraseImplTrait;
+    /// Imports each trait that it erases, or the user's own import would look unused.
+    struct EraseImplTrait(TokenStream);
 
     impl VisitMut for EraseImplTrait {
         fn visit_type_mut(&mut self, ty: &mut Type) {
-            match ty {
-                Type::ImplTrait(_) => *ty = parse_quote!(_),
-                _ => visit_mut::visit_type_mut(self, ty),
+            visit_mut::visit_type_mut(self, ty);
+            if let Type::ImplTrait(_) = ty {
+                *ty = parse_quote!(_);
             }
+        }
+
+        fn visit_trait_bound_mut(&mut self, bound: &mut TraitBound) {
+            visit_mut::visit_trait_bound_mut(self, bound);
+            let root = bound.path.leading_colon;
+            let names = bound.path.segments.iter().map(|segment| &segment.ident);
+            self.0.extend(quote!(#[allow(unused_imports)] use #root #(#names)::* as _;));
         }
     }
 
@@ -171,9 +181,12 @@ fn pin_output(output: &ReturnType) -> TokenStream {
         ReturnType::Type(_, ty) => Type::clone(ty),
         ReturnType::Default => parse_quote!(()),
     };
-    EraseImplTrait.visit_type_mut(&mut ty);
+    let mut eraser = EraseImplTrait(TokenStream::new());
+    eraser.visit_type_mut(&mut ty);
+    let imports = eraser.0;
     quote! {
         if let ::core::option::Option::Some(__rl_never) = ::core::option::Option::<#ty>::None {
+            #imports
             return __rl_never;
         }
     }

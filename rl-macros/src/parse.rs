@@ -5,6 +5,7 @@ use syn::{
     Error, Expr, Ident, ItemFn, Path, Result, Token,
     ext::IdentExt,
     parse::{Parse, ParseStream},
+    visit_mut::{self, VisitMut},
 };
 
 #[derive(Default)]
@@ -72,7 +73,9 @@ impl Attribute {
                 return Err(Error::new(name.span(), message));
             }
         };
-        match place.replace(input.parse()?) {
+        let mut value = input.parse()?;
+        Ungroup.visit_expr_mut(&mut value);
+        match place.replace(value) {
             Some(_) => Err(Error::new(name.span(), format!("`{name}` is given twice; keep one"))),
             None => Ok(()),
         }
@@ -80,6 +83,19 @@ impl Attribute {
 
     pub(crate) fn expressions(&self) -> impl Iterator<Item = &Expr> {
         [&self.cost, &self.key, &self.limit, &self.max_wait, &self.refund_if].into_iter().flatten()
+    }
+}
+
+/// Removes the invisible groups around a `macro_rules` fragment. The compiler would ignore them,
+/// so that `$cost * 2` gave 5 for `1 + 2`; without them, syn prints the parentheses that are needed.
+struct Ungroup;
+
+impl VisitMut for Ungroup {
+    fn visit_expr_mut(&mut self, expr: &mut Expr) {
+        visit_mut::visit_expr_mut(self, expr);
+        if let Expr::Group(group) = expr {
+            *expr = Expr::clone(&group.expr);
+        }
     }
 }
 
