@@ -101,7 +101,11 @@ impl Key {
         Self::new(kind, &magnitude.to_be_bytes()[leading_zero_bytes..])
     }
 
+    /// A part that is an unreadable address stands for the whole, so that it is not overlooked.
     fn tuple(parts: &[Self]) -> Self {
+        if let Some(&part) = parts.iter().find(|part| part.unreadable().is_some()) {
+            return part;
+        }
         let mut payload = SmallVec::<[u8; 128]>::new();
         for part in parts {
             payload.push(part.len);

@@ -39,15 +39,13 @@ impl FromRequest for ClientAddress {
             Source::Address(trusted) => Some(by(trusted)),
             _ => None,
         };
-        let metered = super::visit::Visit::innermost(req).and_then(|visit| {
-            let book = visit.tab.book.borrow();
-            book.layers
-                .iter()
-                .rev()
-                .find_map(|layer| by_rule_set(&layer.rules.options))
-                .or(visit.tab.address.get())
+        let metered = Tab::of(req).and_then(|tab| {
+            let book = tab.book.borrow();
+            let mut layers = book.layers.iter().rev();
+            layers.find_map(|layer| by_rule_set(&layer.rules.options)).or(tab.address.get())
         });
         ready(Ok(metered
+            .or_else(|| req.app_data().and_then(by_rule_set))
             .or_else(|| req.app_data().map(by))
             .unwrap_or_else(|| by(&TrustedProxies::none()))))
     }
