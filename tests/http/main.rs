@@ -1,0 +1,19 @@
+//! The middleware and the attribute, used as an app uses them.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod addresses;
+mod attribute;
+mod bad_options;
+mod custom_keys;
+mod fields;
+mod flood;
+mod nesting;
+mod paths;
+mod refunds;
+mod refusal;
+mod site;
+mod socket;
+mod spending;
+mod waiting;
