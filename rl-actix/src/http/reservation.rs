@@ -48,7 +48,7 @@ struct Held {
     line: Line,
     /// Lets the answer's fields show a settlement made before it goes out.
     settled: Arc<OnceLock<Line>>,
-    /// A drop may come on a thread that has none.
+    /// The settlement may come on a thread that has none.
     runtime: Option<Handle>,
 }
 
@@ -83,15 +83,19 @@ impl Reservation {
         }
     }
 
-    /// Settles now, and waits for the store. A drop does the same without waiting.
+    /// Settles now, and waits for the store. A drop does the same without waiting, so on Redis the
+    /// answer's fields may still show the whole reservation.
     ///
     /// # Errors
     /// The store failed and the limiter has no other failure setting. The reservation then stays
     /// spent whole.
     pub async fn settle(mut self) -> Result<(), StoreError> {
-        let Some(held) = self.start_settling() else { return Ok(()) };
+        let Some(mut held) = self.start_settling() else { return Ok(()) };
         // On a task of its own, so that it happens even if this future is dropped.
-        tokio::spawn(held.settle()).await.unwrap_or(Ok(()))
+        match Handle::try_current().ok().or(held.runtime.take()) {
+            Some(runtime) => runtime.spawn(held.settle()).await.unwrap_or(Ok(())),
+            None => held.settle().await,
+        }
     }
 
     /// Returns what is left to do, if the store cannot answer at once.
