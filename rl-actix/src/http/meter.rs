@@ -12,10 +12,12 @@ use crate::{
 };
 
 /// An extractor that spends from inside a handler, with the store and caller of the innermost
-/// [`RateLimited`](crate::RateLimited). What it spends or peeks is stated in the answer's fields.
+/// [`RateLimited`](crate::RateLimited). What it spends or peeks is stated in the answer's fields,
+/// which the middleware or a `#[rate_limited]` on the handler writes.
 ///
 /// With no caller, or no `RateLimited` (which is logged once), everything is allowed. As an
 /// extractor it fails only as finding the caller does. A refusal from here refunds nothing else.
+/// A websocket's 101 answer refunds what was spent before it, but for reservations.
 ///
 /// ```
 /// use rl_actix::{Limiter, Meter};
@@ -112,10 +114,12 @@ impl Meter {
 
     /// Returns what this request has spent of `limiter`, by the middleware, an attribute or
     /// [`spend`](Self::spend); after [`key`](Self::key), under that key only. A second call returns
-    /// nothing more. Flood and reservations stay as they are.
+    /// nothing more. Flood and reservations stay as they are, and so does anything after the
+    /// request's first 1,024 spends and peeks.
     ///
     /// # Errors
     /// The store failed and the limiter has no other failure setting. The tokens return with time.
+    /// This is no refusal, so `on_refusal` does not render it.
     pub async fn refund(&self, limiter: Limiter) -> Result<(), StoreError> {
         let Some(visit) = &self.visit else { return Ok(()) };
         let on_this_store: Vec<_> = {

@@ -54,7 +54,8 @@ impl Decision {
 }
 
 impl Store {
-    /// Takes `cost` tokens if they are there. A cost of 0 takes 1.
+    /// Takes `cost` tokens if they are there. A cost of 0 takes 1. A refusal is `Ok` too, so check
+    /// [`allowed`](Decision::allowed).
     ///
     /// ```
     /// use rl_actix::{Limiter, Store};
