@@ -1,0 +1,15 @@
+//! The counting suite. Every test runs unchanged on memory, Redis and Cluster, but for the few on
+//! what only the memory store does.
+
+mod direct;
+mod harness;
+mod late_cost;
+mod memory;
+mod meter;
+mod plans;
+mod routes;
+mod sockets;
+#[path = "../support/mod.rs"]
+mod support;
+mod waiting;
+mod windows;

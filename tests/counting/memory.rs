@@ -1,0 +1,54 @@
+//! What only the memory store has to do: give memory back, and stay under its cap.
+
+use rl_actix::{Limiter, Store, TestClock};
+use rl_test_servers::wait_until;
+
+use crate::{harness::*, support::Logs};
+
+const HUNDRED: Limiter = Limiter::sliding_window("hundred", 100, MINUTE);
+
+#[actix_web::test]
+async fn idle_callers_are_reclaimed_with_no_user_code() {
+    let clock = TestClock::new();
+    let store = Store::memory().clock(&clock).await;
+    let hourly = Limiter::sliding_window("hourly", 100, HOUR);
+    for limiter in [HUNDRED, hourly] {
+        store.acquire(limiter, "regular", 40).await.unwrap();
+    }
+    for caller in 0..100_000 {
+        store.acquire(HUNDRED, caller, 1).await.unwrap();
+    }
+    assert_eq!(store.callers_held(), 100_001);
+
+    clock.advance(MINUTE);
+    store.acquire(HUNDRED, "light", 1).await.unwrap();
+    wait_until("the one-off callers to go", || store.callers_held() == 2);
+    assert_eq!(left(&store, hourly, "regular").await, 60);
+
+    clock.advance(HOUR);
+    wait_until("everyone to go", || store.callers_held() == 0);
+}
+
+#[actix_web::test]
+async fn a_peek_or_a_refusal_holds_no_caller() {
+    let store = Store::memory().await;
+    store.peek(HUNDRED, "peeked").await.unwrap();
+    store.reset(HUNDRED, "reset").await.unwrap();
+    store.acquire(HUNDRED, "refused", 101).await.unwrap();
+    assert_eq!(store.callers_held(), 0);
+}
+
+#[actix_web::test]
+async fn a_crowd_of_newcomers_does_not_free_a_caller_at_its_limit() {
+    for max_keys in [2, 100, 20_000] {
+        let logs = Logs::capture();
+        let store = Store::memory().max_keys(max_keys).clock(TestClock::new()).await;
+        assert!(store.acquire(HUNDRED, "heavy", 100).await.unwrap().allowed());
+        for caller in 0..3 * max_keys {
+            assert!(store.acquire(HUNDRED, caller, 1).await.unwrap().allowed());
+            assert!(store.callers_held() <= max_keys);
+        }
+        assert!(!store.acquire(HUNDRED, "heavy", 1).await.unwrap().allowed(), "cap {max_keys}");
+        assert_eq!(logs.count("max_keys"), 1, "{}", logs.text());
+    }
+}
