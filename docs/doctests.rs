@@ -23,6 +23,7 @@ pages! {
     middleware: "docs/middleware.md",
     migrating: "docs/migrating.md",
     operations: "docs/operations.md",
+    openapi: "docs/openapi.md",
     promises: "docs/promises.md",
     proxies: "docs/proxies.md",
     quotas: "docs/quotas.md",

@@ -2,10 +2,12 @@
 //!
 //! `PORT` picks the port (8080), and `REDIS_URL` counts on Redis instead of in memory.
 
-use std::{env, io, time::Duration};
+mod common;
+
+use std::{io, time::Duration};
 
 use actix_web::{App, HttpServer, Responder, get, middleware::Logger, web};
-use rl_actix::{Limiter, RateLimitDocs, RateLimited, Store, TrustedProxies, rate_limited};
+use rl_actix::{Limiter, RateLimitDocs, RateLimited, TrustedProxies, rate_limited};
 use serde::Deserialize;
 use utoipa::{IntoParams, OpenApi};
 
@@ -44,7 +46,11 @@ async fn suggest() -> impl Responder {
 }
 
 #[derive(OpenApi)]
-#[openapi(info(title = "quickstart", description = "The rl-actix quickstart"), paths(index, do_search, suggest), modifiers(&LIMITS))]
+#[openapi(
+    info(title = "quickstart", description = "The rl-actix quickstart"),
+    paths(index, do_search, suggest),
+    modifiers(&LIMITS)
+)]
 struct Api;
 
 const LIMITS: RateLimitDocs = RateLimitDocs::new().unavailable(true);
@@ -52,13 +58,8 @@ const LIMITS: RateLimitDocs = RateLimitDocs::new().unavailable(true);
 #[actix_web::main]
 async fn main() -> io::Result<()> {
     tracing_subscriber::fmt::init();
-    let port: u16 = env::var("PORT")
-        .map_or(Ok(8080), |port| port.parse())
-        .map_err(|cause| io::Error::other(format!("PORT: {cause}")))?;
-    let store = match env::var("REDIS_URL") {
-        Ok(url) => Store::redis(url).await?,
-        Err(_) => Store::memory().await,
-    };
+    // `Store::memory().await`, or `Store::redis(url).await?`.
+    let store = common::store().await?;
     let trusted = TrustedProxies::new(["127.0.0.1"])?;
 
     let server = HttpServer::new(move || {
@@ -74,7 +75,7 @@ async fn main() -> io::Result<()> {
             .route("/openapi.json", web::get().to(async || web::Json(Api::openapi())))
     })
     .workers(2)
-    .bind(("127.0.0.1", port))?;
+    .bind(common::address()?)?;
     println!(
         "Try it; the fifth is refused:\n  curl -i 'http://{}/search?query=[1-5]'",
         server.addrs()[0]

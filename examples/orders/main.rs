@@ -6,16 +6,16 @@
 mod api;
 mod auth;
 mod cache;
+#[path = "../common/mod.rs"]
+mod common;
 mod error;
 
-use std::{env, io, time::Duration};
+use std::{io, time::Duration};
 
 use actix_cors::Cors;
 use actix_web::{App, HttpMessage, HttpServer, middleware::Logger, web};
 use actix_web_httpauth::middleware::HttpAuthentication;
-use rl_actix::{
-    EXPOSED_HEADERS, Key, KeyBy, Limiter, RateLimitDocs, RateLimited, Store, TrustedProxies,
-};
+use rl_actix::{EXPOSED_HEADERS, Key, KeyBy, Limiter, RateLimitDocs, RateLimited, TrustedProxies};
 use utoipa::OpenApi;
 
 use crate::{
@@ -47,13 +47,7 @@ struct Document;
 #[actix_web::main]
 async fn main() -> io::Result<()> {
     tracing_subscriber::fmt::init();
-    let port: u16 = env::var("PORT")
-        .map_or(Ok(8080), |port| port.parse())
-        .map_err(|cause| io::Error::other(format!("PORT: {cause}")))?;
-    let store = match env::var("REDIS_URL") {
-        Ok(url) => Store::redis(url).await?,
-        Err(_) => Store::memory().await,
-    };
+    let store = common::store().await?;
 
     // Wrong tokens and unknown paths spend only flood, so they cannot use up the budget of
     // everyone else behind the same address.
@@ -91,7 +85,7 @@ async fn main() -> io::Result<()> {
             .wrap(Logger::new(r#""%r" %s %{ratelimit}o"#))
     })
     .workers(2)
-    .bind(("127.0.0.1", port))?;
+    .bind(common::address()?)?;
     println!(
         "Try it; the fifth is refused:\n  curl -i --oauth2-bearer acme-token 'http://{}/v1/report?at_least=[1-5]'",
         server.addrs()[0]
