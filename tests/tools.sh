@@ -55,7 +55,7 @@ need_python_packages() {
 # Puts the programs that tests/interop/package-lock.json pins on PATH.
 need_npm_packages() {
   local pins=$root/tests/interop/package-lock.json prefix=$tools/npm
-  need npm npm nodejs
+  need npm npm
   if ! cmp -s "$pins" "$prefix/installed"; then
     mkdir -p "$prefix"
     cp "$pins" "$root/tests/interop/package.json" "$prefix"
