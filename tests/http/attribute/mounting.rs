@@ -12,6 +12,7 @@ use crate::{
 on_every_store!(
     app_data_is_enough_and_the_fields_reach_the_wire,
     a_limiter_of_both_app_and_route_is_spent_twice_and_stated_once,
+    shares_of_app_and_route_above_the_limit_promise_no_retry,
 );
 
 async fn app_data_is_enough_and_the_fields_reach_the_wire(backend: Backend) {
@@ -46,6 +47,31 @@ async fn a_limiter_of_both_app_and_route_is_spent_twice_and_stated_once(backend:
         assert_eq!(answer.policies.len(), 2);
     }
     assert_eq!(left(&store, [SEARCH]).await, [1]);
+}
+
+async fn shares_of_app_and_route_above_the_limit_promise_no_retry(backend: Backend) {
+    #[rate_limited(burst, cost = 10)]
+    async fn declared() -> &'static str {
+        "served"
+    }
+
+    #[rate_limited(burst, cost = *cost)]
+    async fn chosen(cost: web::Path<u64>) -> String {
+        cost.to_string()
+    }
+
+    let logs = Logs::capture();
+    let site = Site::with(by_address(&backend.store().await, [BURST]), &|config| {
+        config.route("/", web::to(declared)).route("/{cost}", web::to(chosen));
+    })
+    .await;
+    let refused = site.get("/10").await;
+    assert_eq!((refused.status, refused.retry_after(), refused.r("burst")), (429, None, 10));
+    assert_eq!(site.repeat(2, "/").await, [200, 200]);
+    assert_eq!(logs.count("under the 11 that the app and a route spend"), 1, "{}", logs.text());
+    assert_eq!(site.get("/9").await.retry_after(), Some(60));
+    backend.clock.advance(MINUTE);
+    assert_eq!(site.get("/9").await.status, 200);
 }
 
 #[actix_web::test]

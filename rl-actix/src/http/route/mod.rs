@@ -17,9 +17,9 @@ pub use self::{
 };
 use super::visit::Visit;
 use crate::{
-    Caller,
+    Caller, Limiter,
     caller::Source,
-    store::{Line, Origin},
+    store::{Line, Origin, Status},
 };
 
 type RefundIf = fn(StatusCode) -> bool;
@@ -67,6 +67,7 @@ impl Route {
             }
         }
         visit.rules.live.prepare(&mut lines);
+        count_held_tokens(visit, &mut lines);
         visit.decide(&mut lines).await;
         visit.record(&lines);
         visit.conclude(&lines).inspect_err(|_| visit.note_refusal())?;
@@ -96,5 +97,27 @@ impl Route {
         }
         let answer = visit.finish(Ok(ServiceResponse::new(self.req, response))).await;
         answer.map_or_else(HttpResponse::from_error, HttpResponse::from)
+    }
+}
+
+/// A retry spends the app's share of a bucket again. So where that share and the route's together
+/// are above the limit, no wait would help: it is a cost above the limit.
+fn count_held_tokens(visit: &Visit, lines: &mut [Line]) {
+    let book = visit.tab.book.borrow();
+    let is_here =
+        |line: &Line| book.layers[usize::from(line.layer)].rules.options.store.is(visit.store());
+    for line in lines.iter_mut().filter(|line| line.status == Status::Pending) {
+        let shares = book.lines.iter().filter(|it| it.holds_tokens() && it.same_bucket(line));
+        let held: u64 = shares.filter(|share| is_here(share)).map(|share| share.amount).sum();
+        let Limiter { name, limit, own_limit, .. } = line.limiter;
+        if line.declared && !own_limit && line.amount + held > limit {
+            line.status = Status::Skipped;
+            visit.rules.live.said.warn_text(format!(
+                "limiter `{name}` has a limit of {limit}, under the {} that the app and a route spend of it together; that route's share is skipped until it has a limiter of its own",
+                line.amount + held
+            ));
+        } else if line.need + held > limit {
+            line.need += held;
+        }
     }
 }
