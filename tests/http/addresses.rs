@@ -109,6 +109,15 @@ async fn a_trusted_peer_with_no_header_is_the_caller_and_is_said_once() {
     assert_eq!(logs.count("a trusted proxy sent no `x-forwarded-for`"), 1, "{}", logs.text());
 }
 
+#[actix_web::test]
+async fn a_single_address_inside_the_trusted_ranges_is_metered_and_said_once() {
+    let (logs, site) = (Logs::capture(), two_each(trusted().header("CF-Connecting-IP")).await);
+    let requests = ["10.0.0.2", "10.0.0.2", "10.0.0.2", "10.0.0.3"]
+        .map(|client| get_from("10.0.0.1", "/").insert_header(("cf-connecting-ip", client)));
+    assert_eq!(site.statuses(requests).await, [200, 200, 429, 200]);
+    assert_eq!(logs.count("`cf-connecting-ip` names a trusted proxy"), 1, "{}", logs.text());
+}
+
 /// A request for each reason, with the reason's name and some words of its warning.
 fn unreadable(path: &str) -> [(TestRequest, &'static str, &'static str); 4] {
     [

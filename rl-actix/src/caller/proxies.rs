@@ -45,10 +45,14 @@ pub(crate) enum Remark {
     UntrustedPeer(IpAddr),
     /// A trusted peer named no client, so it is the caller.
     NoHeader,
+    /// A single-address header named a trusted proxy. That is the caller, or anyone who shares a
+    /// CDN's ranges could go unmetered.
+    NamesProxy,
 }
 
 impl TrustedProxies {
-    /// Trusts these addresses and CIDR ranges.
+    /// Trusts these addresses and CIDR ranges. List proxies only: a client inside a range can name
+    /// any address, and a list of nothing but trusted entries is [unreadable](Unreadable).
     ///
     /// # Errors
     /// Names the entry that is neither, or that has host bits set.
@@ -69,7 +73,8 @@ impl TrustedProxies {
     }
 
     /// Picks the one header that is read. The default is `X-Forwarded-For`. `Forwarded` is read as
-    /// RFC 7239, and any other name, such as `CF-Connecting-IP`, as a single address.
+    /// RFC 7239, and any other name, such as `CF-Connecting-IP`, as a single address, which is the
+    /// caller even if it is trusted. `CloudFront-Viewer-Address` is cut at its last colon.
     ///
     /// # Panics
     /// If it is not a header name, or holds a single address after [`hops`](Self::hops) was set.
@@ -136,6 +141,9 @@ impl TrustedProxies {
             Some(ip) if !self.networks.contains(ip) => (Ok(ip), Some(Remark::UntrustedPeer(ip))),
             None if !self.unix_socket => (Err(Unreadable::NoPeer), None),
             _ => match self.walk(head) {
+                Some(Ok(ip)) if !self.syntax.is_list() && self.networks.contains(ip) => {
+                    (Ok(ip), Some(Remark::NamesProxy))
+                }
                 Some(found) => (found, None),
                 None => (peer.ok_or(Unreadable::NoPeer), peer.and(Some(Remark::NoHeader))),
             },
@@ -151,10 +159,9 @@ impl TrustedProxies {
                 if passed >= self.hops {
                     match self.syntax.address(entry) {
                         None => return Some(Err(Unreadable::Malformed)),
-                        Some(ip) if !self.networks.contains(ip) => return Some(Ok(ip)),
                         // Whatever precedes a single address, the client wrote.
-                        Some(_) if !self.syntax.is_list() => {
-                            return Some(Err(Unreadable::AllTrusted));
+                        Some(ip) if !self.syntax.is_list() || !self.networks.contains(ip) => {
+                            return Some(Ok(ip));
                         }
                         Some(_) => {}
                     }

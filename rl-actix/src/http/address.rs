@@ -10,7 +10,7 @@ use actix_web::{FromRequest, HttpRequest, dev::Payload};
 
 use super::tab::Tab;
 use crate::{
-    ClientAddress, TrustedProxies,
+    ClientAddress, TrustedProxies, Unreadable,
     caller::{Remark, Source},
     store::{Live, Topic},
 };
@@ -65,6 +65,10 @@ pub(super) fn read(trusted: &TrustedProxies, req: &HttpRequest, live: &Live) -> 
         Some(Remark::NoHeader) => live.said.warn(
             Topic::NoHeader,
             format_args!("a trusted proxy sent no `{header}`, so the proxy itself is metered as the caller; if it forwards clients, have it add that header"),
+        ),
+        Some(Remark::NamesProxy) => live.said.warn(
+            Topic::Unreadable(Unreadable::AllTrusted),
+            format_args!("`{header}` names a trusted proxy, which is metered as the caller; if that is your own, have it pass on the client's address"),
         ),
         _ => {}
     }
