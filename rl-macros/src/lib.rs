@@ -27,7 +27,11 @@ use syn::{ItemFn, parse_quote};
 /// attributes on one handler are one spend, and they work in any order with other attributes.
 ///
 /// A cost that the request chose spends at least 1; if it is negative or above the limit, the answer
-/// is a 429 with no `Retry-After`. The handler's signature changes, so call it only through actix.
+/// is a 429 with no `Retry-After`. A websocket handshake that is answered with 101 is refunded.
+///
+/// The handler's signature changes, so call it only through actix. The generated code names
+/// `::rl_actix`, so do not rename the dependency. A constant `cost` must be of a primitive integer
+/// type, and reach an `impl` block's generic parameters through `Self::`.
 ///
 /// # Compile errors
 /// An unknown limiter or argument; a constant cost of zero, or above the limit unless `limit` is

@@ -23,7 +23,8 @@ const DIGEST: usize = 16;
 ///
 /// Different kinds never collide, so the text `"42"` is not the number 42. All integer types are
 /// one kind, and an IPv6 address stands for its /64. Text over 46 bytes is hashed, so a key has a
-/// fixed size. `Display` is one line of safe ASCII, which is also the key's name in Redis.
+/// fixed size. `Display` is one line of safe ASCII, which is also the key's name in Redis. A tuple
+/// that holds an unreadable [`ClientAddress`] is that unreadable address.
 ///
 /// ```
 /// use rl_actix::Key;

@@ -23,8 +23,9 @@ pub(crate) enum Source {
 }
 
 impl KeyBy {
-    /// Meters the key that `key` returns. `None` leaves the request unmetered, flood included, and
-    /// nothing is logged. A key that a client can choose freely lets it choose a fresh bucket.
+    /// Meters the key that `key` returns. `None` leaves the request unmetered, flood included. That
+    /// is logged only if it leaves an attribute with no caller, and then once. A key that a client
+    /// can choose freely lets it choose a fresh bucket.
     ///
     /// ```
     /// use actix_web::HttpMessage;
@@ -44,6 +45,9 @@ impl KeyBy {
 
     /// Looks up the caller and its own limits, at most once in a request. An `Err` is the answer
     /// to the request, which then spends nothing. Write it as `async |req| ..`.
+    ///
+    /// The lookup runs before flood is spent. To limit failed lookups, such as guessed API keys,
+    /// put a rule set that meters by address outside this one.
     ///
     /// ```
     /// use actix_web::error::ErrorUnauthorized;
@@ -114,8 +118,8 @@ impl Caller {
     }
 
     /// Gives this caller its own limit, as [`Limiter::with_limit`] does, wherever the request
-    /// spends `limiter` under this key: the middleware, an attribute or a `Meter`. Usage is kept
-    /// when the limit changes. A global limiter is not affected.
+    /// spends `limiter` as this caller: the middleware, and an attribute or a `Meter` with no key
+    /// of its own. Usage is kept when the limit changes. A global limiter is not affected.
     pub fn limit(mut self, limiter: Limiter, limit: u64) -> Self {
         self.limits.retain(|(id, _)| *id != limiter.id);
         self.limits.push((limiter.id, limit));

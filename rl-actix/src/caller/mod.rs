@@ -5,6 +5,8 @@ mod forwarded;
 mod key;
 mod key_by;
 mod proxies;
+#[cfg(test)]
+mod tests;
 
 pub use address::{ClientAddress, Unreadable};
 pub use key::{Key, ToKey};

@@ -17,8 +17,9 @@ type RequestTest = dyn Fn(&HttpRequest) -> bool + Send + Sync;
 /// The middleware: a set of app-wide limiters, and who they meter.
 ///
 /// It also gives `#[rate_limited]` and [`Meter`](crate::Meter) their store and caller; for that
-/// alone, pass it to `.app_data(..)` instead of `.wrap(..)`. Mount it inside the logger, CORS and
-/// authentication, and outside any cache. The last `.wrap` is the outermost.
+/// alone, pass it to `.app_data(..)` instead of `.wrap(..)`, and its own limiters and flood are not
+/// spent. Mount it inside the logger, CORS and authentication, and outside any cache. The last
+/// `.wrap` is the outermost.
 ///
 /// ```
 /// use actix_web::App;

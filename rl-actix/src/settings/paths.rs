@@ -128,3 +128,74 @@ fn merge_slashes(path: &str) -> Cow<'_, str> {
     }
     merged.into()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Patterns;
+
+    #[test]
+    fn each_kind_of_pattern_matches_its_paths_in_both_lists() {
+        let rows: [(_, &[_], &[_]); 8] = [
+            ("/login", &["/login"], &["/log", "/logins", "/login/x", "/Login", "/"]),
+            ("/", &["/"], &["/x"]),
+            ("/api/*", &["/api", "/api/", "/api/x/y", "/api//x"], &["/apix", "/ap", "/x/api"]),
+            ("/api*", &["/api", "/apix", "/api/x"], &["/ap", "/x/api"]),
+            ("/*", &["/", "/x", ""], &["*"]),
+            ("*", &["/", "/x", "*"], &[]),
+            ("/café au/*", &["/café au/é"], &["/cafe au", "/café aué"]),
+            ("/a%2Fb%25%2B100%", &["/a%2Fb%25%2B100%"], &["/a/b%+100%"]),
+        ];
+        for (pattern, inside, outside) in rows {
+            let patterns = Patterns::new(["/other", pattern]).unwrap();
+            for path in inside.iter().chain(outside) {
+                let found = [patterns.includes(path), patterns.excludes(path)];
+                assert_eq!(found, [inside.contains(path); 2], "{pattern} on {path}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_path_that_may_yet_be_normalised_is_included_and_not_excluded() {
+        let rows = [
+            ("/login", "//login"),
+            ("/login", "/login//"),
+            ("/docs/", "/docs"),
+            ("/", "//"),
+            ("/a/b/*", "//a///b/c"),
+            ("/a/b*", "/a//bc"),
+        ];
+        for (pattern, path) in rows {
+            let patterns = Patterns::new([pattern]).unwrap();
+            assert!(patterns.includes(path) && !patterns.excludes(path), "{pattern} on {path}");
+        }
+    }
+
+    #[test]
+    fn an_empty_list_includes_all_and_excludes_nothing() {
+        assert!(Patterns::default().includes("/x") && !Patterns::default().excludes("/x"));
+    }
+
+    #[test]
+    fn a_pattern_that_can_never_match_is_refused_with_its_cure() {
+        let rows = [
+            ("", "start it with"),
+            ("api/*", "start it with"),
+            ("*.css", "start it with"),
+            ("https://example.com/", "start it with"),
+            ("/api ", "white space"),
+            ("/api/*\n", "white space"),
+            ("/*/edit", "only come last"),
+            ("/api/**", "only come last"),
+            ("/users/{id}", "route template"),
+            ("/search?q=*", "leave out the query"),
+            ("/page#top", "leave out the query"),
+            ("/api//*", r#"for "//""#),
+            ("/a%20b", "percent escape"),
+            ("/%é/%6c", "percent escape"),
+        ];
+        for (pattern, cure) in rows {
+            let error = Patterns::new(["/fine", pattern]).unwrap_err().to_string();
+            assert!(error.contains(&format!("{pattern:?}")) && error.contains(cure), "{error}");
+        }
+    }
+}
