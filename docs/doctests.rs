@@ -22,6 +22,7 @@ pages! {
     limiters: "docs/limiters.md",
     middleware: "docs/middleware.md",
     migrating: "docs/migrating.md",
+    openapi: "docs/openapi.md",
     operations: "docs/operations.md",
     openapi: "docs/openapi.md",
     promises: "docs/promises.md",
