@@ -15,8 +15,8 @@ use actix_http::Request;
 use actix_web::{
     Error,
     dev::{Service, ServiceResponse},
-    http::StatusCode,
-    test::{self, TestRequest},
+    http::{StatusCode, header::X_FORWARDED_FOR},
+    test,
 };
 use futures_util::future::LocalBoxFuture;
 use rl_actix::{Caller, KeyBy, Limiter, Period, RateLimited, Store, TrustedProxies};
@@ -51,16 +51,16 @@ macro_rules! with_app {
             http::header::{HeaderName, HeaderValue},
         };
         use futures_util::TryFutureExt as _;
-        use $crate::apps::{Setup, bare};
+        use $crate::apps::Setup;
 
         match $setup {
             Setup::Bare => {
-                let $app = || bare!();
+                let $app = || $crate::apps::bare!();
                 $body
             }
             Setup::Floor => {
                 let $app = || {
-                    bare!().wrap_fn(|req, service| {
+                    $crate::apps::bare!().wrap_fn(|req, service| {
                         service.call(req).map_ok(|mut response| {
                             let headers = response.headers_mut();
                             headers.insert(
@@ -78,16 +78,16 @@ macro_rules! with_app {
                 $body
             }
             Setup::Ours(limits) => {
-                let $app = move || bare!().wrap((*limits).clone());
+                let $app = move || $crate::apps::bare!().wrap((*limits).clone());
                 $body
             }
             Setup::Governor(config) => {
-                let $app = move || bare!().wrap(actix_governor::Governor::new(&config));
+                let $app = move || $crate::apps::bare!().wrap(actix_governor::Governor::new(&config));
                 $body
             }
             Setup::Extensible(backend, limit, window) => {
                 let $app =
-                    move || bare!().wrap($crate::apps::extensible!(backend.clone(), limit, window));
+                    move || $crate::apps::bare!().wrap($crate::apps::extensible!(backend.clone(), limit, window));
                 $body
             }
         }
@@ -114,7 +114,7 @@ pub(crate) use {bare, extensible, with_app};
 
 impl Setup {
     pub async fn ours(limit: u32, window: Duration) -> Self {
-        Self::ours_on(&Store::memory().max_keys(20_000_000).await, limit, window)
+        Self::ours_on(&Store::memory().await, limit, window)
     }
 
     pub fn ours_on(store: &Store, limit: u32, window: Duration) -> Self {
@@ -176,14 +176,19 @@ pub fn address(caller: u32) -> Ipv4Addr {
     Ipv4Addr::from_bits(Ipv4Addr::new(100, 0, 0, 0).to_bits() + caller)
 }
 
+/// `GET /`. A `TestRequest` would take longer to build than to serve.
 pub fn request(caller: u32, via: Via) -> Request {
-    let from = |peer: Ipv4Addr| TestRequest::get().peer_addr(SocketAddr::from((peer, 40_000)));
-    match via {
-        Via::Direct => from(address(caller)),
-        Via::Proxy => from(Ipv4Addr::new(10, 0, 0, 1))
-            .insert_header(("x-forwarded-for", address(caller).to_string())),
-    }
-    .to_request()
+    let mut request = Request::new();
+    let head = request.head_mut();
+    let peer = match via {
+        Via::Direct => address(caller),
+        Via::Proxy => {
+            head.headers.insert(X_FORWARDED_FOR, address(caller).to_string().try_into().unwrap());
+            Ipv4Addr::new(10, 0, 0, 1)
+        }
+    };
+    head.peer_addr = Some(SocketAddr::from((peer, 40_000)));
+    request
 }
 
 type Serve = dyn for<'a> Fn(&'a mut Vec<Request>, StatusCode) -> LocalBoxFuture<'a, usize>;

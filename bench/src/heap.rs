@@ -40,7 +40,7 @@ async fn bytes(heap: &StatsAlloc<System>) {
         &["", "100,000 callers", "1,000,000", "10,000,000", "left when idle"],
     );
     let clock = TestClock::new();
-    let store = Store::memory().max_keys(20_000_000).clock(&clock).await;
+    let store = Store::memory().max_keys(10_000_000).clock(&clock).await;
     let setups = [
         (OURS, Setup::ours_on(&store, PLENTY, HOUR)),
         (GOVERNOR, Setup::governor(PLENTY, HOUR)),

@@ -80,8 +80,9 @@ pub async fn by_callers() {
     for (label, callers) in
         [("100,000", 100_000), ("1,000,000", 1_000_000), ("10,000,000", 10_000_000)]
     {
+        let store = Store::memory().max_keys(callers.max(4_000_000) as usize).await;
         let pair = vec![
-            (OURS, Setup::ours(PLENTY, HOUR).await, Via::Direct),
+            (OURS, Setup::ours_on(&store, PLENTY, HOUR), Via::Direct),
             (GOVERNOR, Setup::governor(PLENTY, HOUR), Via::Direct),
         ];
         let ns = overheads(pair, callers).await;

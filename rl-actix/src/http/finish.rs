@@ -106,11 +106,7 @@ impl Visit {
         if book.lines.is_empty() || status_of(answer) == StatusCode::SWITCHING_PROTOCOLS {
             return;
         }
-        while let Some(settlement) = book.settlements.pop() {
-            if let Some(line) = settlement.get() {
-                book.refresh(line);
-            }
-        }
+        book.catch_up();
         let legacy = book.layers.iter().any(|layer| layer.rules.options.legacy_headers);
         let planned = self.rules.policy.as_ref().filter(|_| book.as_planned);
         let Some(fields) = Fields::new(&book.lines, planned, legacy) else { return };

@@ -1,15 +1,11 @@
 //! Tokens held for work whose cost is known afterwards.
 
-use std::{
-    cmp::Ordering,
-    fmt,
-    sync::{Arc, OnceLock},
-};
+use std::{cmp::Ordering, fmt};
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-use super::visit::Visit;
+use super::{tab::Settled, visit::Visit};
 use crate::{
     Store, StoreError,
     limiter::MAX_LIMIT,
@@ -47,7 +43,7 @@ struct Held {
     store: Store,
     line: Line,
     /// Lets the answer's fields show a settlement made before it goes out.
-    settled: Arc<OnceLock<Line>>,
+    settled: Option<Settled>,
     /// The settlement may come on a thread that has none.
     runtime: Option<Handle>,
 }
@@ -59,11 +55,8 @@ impl Reservation {
 
     pub(super) fn new(visit: &Visit, line: Line) -> Self {
         let held = line.holds_tokens().then(|| {
-            let settled = Arc::<OnceLock<Line>>::default();
             let mut book = visit.tab.book.borrow_mut();
-            if book.open {
-                book.settlements.push(settled.clone());
-            }
+            let settled = book.open.then(|| book.settled.get_or_insert_default().clone());
             Held {
                 store: visit.store().clone(),
                 line,
@@ -111,16 +104,22 @@ impl Reservation {
         if held.line.status == Status::Pending {
             return Some(held);
         }
-        held.settled.get_or_init(|| held.line);
+        held.report();
         None
     }
 }
 
 impl Held {
+    fn report(&self) {
+        if let Some(settled) = &self.settled {
+            settled.lock().push(self.line);
+        }
+    }
+
     async fn settle(mut self) -> Result<(), StoreError> {
         let mut failure = None;
         self.store.decide(std::slice::from_mut(&mut self.line), &mut failure).await;
-        self.settled.get_or_init(|| self.line);
+        self.report();
         failure.filter(|_| self.line.fails_closed()).map_or(Ok(()), Err)
     }
 }

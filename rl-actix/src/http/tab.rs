@@ -3,16 +3,20 @@
 use std::{
     cell::{Cell, RefCell},
     rc::Rc,
-    sync::{Arc, OnceLock},
+    sync::Arc,
 };
 
 use actix_web::{
     HttpMessage, HttpRequest,
     dev::{Extensions, ServiceRequest},
 };
+use parking_lot::Mutex;
 
 use super::rules::Rules;
 use crate::{Caller, ClientAddress, Store, StoreError, store::Line};
+
+/// Where reservations leave their lines as they settle, from whatever thread.
+pub(super) type Settled = Arc<Mutex<Vec<Line>>>;
 
 #[derive(Default)]
 pub(super) struct Tab {
@@ -27,8 +31,8 @@ pub(super) struct Book {
     /// The rule sets that the request has entered, outermost first.
     pub(super) layers: Vec<Layer>,
     pub(super) lines: Vec<Line>,
-    /// Where each reservation leaves its line once it has settled.
-    pub(super) settlements: Vec<Arc<OnceLock<Line>>>,
+    /// Made by the request's first reservation.
+    pub(super) settled: Option<Settled>,
     pub(super) failures: Vec<(Store, StoreError)>,
     /// There is no middleware, so the route writes the fields.
     pub(super) from_app_data: bool,
@@ -68,7 +72,7 @@ impl Tab {
         let book = &mut *self.book.borrow_mut();
         book.layers.clear();
         book.lines.clear();
-        book.settlements.clear();
+        book.settled = None;
         book.failures.clear();
         (book.as_planned, book.refused, book.admitted_by_route) = (false, false, false);
     }
@@ -79,6 +83,14 @@ impl Book {
     #[inline]
     pub(super) fn first_on(&self, store: &Store) -> Option<&Layer> {
         self.layers.iter().find(|layer| layer.rules.options.store.is(store))
+    }
+
+    /// Takes in what has settled so far. It comes before each later reading, which is newer.
+    #[inline]
+    pub(super) fn catch_up(&mut self) {
+        if let Some(settled) = self.settled.clone() {
+            settled.lock().drain(..).for_each(|line| self.refresh(&line));
+        }
     }
 
     /// Brings every line for the same bucket up to date with `latest`.

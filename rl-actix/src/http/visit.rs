@@ -121,7 +121,8 @@ impl Visit {
     pub(super) async fn decide(&self, lines: &mut [Line]) -> Option<StoreError> {
         let store = self.store();
         let (arrival, mut failure) = {
-            let book = self.tab.book.borrow();
+            let book = &mut *self.tab.book.borrow_mut();
+            book.catch_up();
             let failure = book.failures.iter().find(|(failed, _)| book.open && failed.is(store));
             (book.layers[usize::from(self.layer)].arrival, failure.map(|(_, error)| error.clone()))
         };

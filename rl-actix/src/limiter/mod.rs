@@ -4,7 +4,11 @@
 
 mod bounds;
 mod calendar;
+mod packed;
+#[cfg(feature = "redis")]
+mod restore;
 mod sliding_window;
+mod slots;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -14,7 +18,11 @@ use std::time::Duration;
 
 pub(crate) use bounds::{MAX_LIMIT, SECOND, check_count, check_name, check_span, micros};
 pub use calendar::Period;
-pub(crate) use tally::{NEVER, Reading, Receipt, SmallTally, Tally};
+pub(crate) use packed::PackedTally;
+#[cfg(feature = "redis")]
+pub(crate) use restore::Head;
+pub(crate) use slots::{Queue, Slot, Slots};
+pub(crate) use tally::{NEVER, Reading, Receipt, Tally};
 
 use crate::ConfigError;
 

@@ -4,63 +4,65 @@
 //! one window after its latest spend. So there are at most 61, and no token returns early. The
 //! newest slot is the tally's `at`, with the tokens that `older` does not account for.
 
-use super::{Limiter, Tally};
+use super::{Limiter, Slot, Slots, Tally};
 
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Slot {
-    latest: u64,
-    tokens: u64,
+#[inline]
+fn slot_start(limiter: &Limiter, time: u64) -> u64 {
+    time - time % limiter.span.div_ceil(60)
 }
 
 #[inline]
-fn same_slot(limiter: &Limiter, a: u64, b: u64) -> bool {
-    let width = limiter.span.div_ceil(60);
-    a / width == b / width
-}
-
-#[inline]
-pub(super) fn advance(tally: &mut Tally, limiter: &Limiter, now: u64) {
-    while tally.extra > 0 && tally.oldest + limiter.span <= now {
-        take(tally, 0, u64::MAX);
+pub(super) fn advance(tally: &mut Tally, slots: &mut Slots, limiter: &Limiter, now: u64) {
+    while !tally.older.is_empty() && tally.oldest + limiter.span <= now {
+        take(tally, slots, |_| true, u64::MAX);
     }
 }
 
 /// `cost` is already in `used`.
 #[inline]
-pub(super) fn charge(tally: &mut Tally, limiter: &Limiter, cost: u64, now: u64) {
-    // A clock that has stepped back adds to the newest slot.
-    let now = now.max(tally.at);
+pub(super) fn charge(tally: &mut Tally, slots: &mut Slots, limiter: &Limiter, cost: u64, now: u64) {
     let newest = tally.used - cost - tally.extra;
-    if newest > 0 && !same_slot(limiter, now, tally.at) {
-        if tally.extra == 0 {
-            tally.oldest = tally.at;
-        }
-        tally.older.push_back(Slot { latest: tally.at, tokens: newest });
-        tally.extra += newest;
+    if newest > 0 && tally.at < slot_start(limiter, now) {
+        add_older(tally, slots, Slot { latest: tally.at, tokens: newest });
     }
-    tally.at = now;
-    tally.until = now + limiter.span;
+    // A clock that has stepped back adds to the newest slot.
+    tally.at = tally.at.max(now);
+    tally.until = tally.at + limiter.span;
 }
 
-pub(super) fn refund(tally: &mut Tally, limiter: &Limiter, spent_at: u64, amount: u64) {
-    if same_slot(limiter, spent_at, tally.at) {
+#[inline]
+pub(super) fn add_older(tally: &mut Tally, slots: &mut Slots, slot: Slot) {
+    if tally.older.is_empty() {
+        tally.oldest = slot.latest;
+    }
+    slots.push(&mut tally.older, slot);
+    tally.extra += slot.tokens;
+}
+
+pub(super) fn refund(
+    tally: &mut Tally,
+    slots: &mut Slots,
+    limiter: &Limiter,
+    spent_at: u64,
+    amount: u64,
+) {
+    let took_it = |latest| slot_start(limiter, latest) == slot_start(limiter, spent_at);
+    if took_it(tally.at) {
         tally.used -= amount.min(tally.used - tally.extra);
-    } else if let Some(index) =
-        tally.older.iter().rposition(|slot| same_slot(limiter, spent_at, slot.latest))
-    {
-        take(tally, index, amount);
+    } else {
+        take(tally, slots, |slot| took_it(slot.latest), amount);
     }
 }
 
 #[inline]
-pub(super) fn regained_at(tally: &Tally, limiter: &Limiter, tokens: u64) -> u64 {
+pub(super) fn regained_at(tally: &Tally, slots: &mut Slots, limiter: &Limiter, tokens: u64) -> u64 {
     let latest = if tokens > tally.extra {
         tally.at
     } else if tokens == 1 {
         tally.oldest
     } else {
         let mut regained = 0;
-        let last = tally.older.iter().find(|slot| {
+        let last = slots.oldest_first(tally.older).find(|slot| {
             regained += slot.tokens;
             regained >= tokens
         });
@@ -69,15 +71,10 @@ pub(super) fn regained_at(tally: &Tally, limiter: &Limiter, tokens: u64) -> u64 
     latest + limiter.span
 }
 
-/// Takes up to `most` tokens out of an older slot, and drops the slot if that empties it.
-fn take(tally: &mut Tally, index: usize, most: u64) {
-    let slot = &mut tally.older[index];
-    let tokens = most.min(slot.tokens);
-    slot.tokens -= tokens;
+/// Takes up to `most` tokens out of an older slot.
+fn take(tally: &mut Tally, slots: &mut Slots, pick: impl Fn(&Slot) -> bool, most: u64) {
+    let tokens = slots.take(&mut tally.older, pick, most);
     tally.used -= tokens;
     tally.extra -= tokens;
-    if slot.tokens == 0 {
-        tally.older.remove(index);
-        tally.oldest = tally.older.front().map_or(0, |slot| slot.latest);
-    }
+    tally.oldest = slots.oldest_first(tally.older).next().map_or(0, |slot| slot.latest);
 }

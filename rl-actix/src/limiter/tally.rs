@@ -3,17 +3,15 @@
 //! `store/redis/lua/tally.lua` is the same logic for Redis. A differential test holds the two
 //! together.
 
-use std::collections::VecDeque;
-
-use super::{Algorithm, Limiter, bounds::MILLISECOND, calendar, sliding_window, token_bucket};
+use super::{Algorithm, Limiter, Queue, Slots, calendar, sliding_window, token_bucket};
 
 /// The wait for a cost that no amount of waiting can serve. Exact as a Lua number.
 pub(crate) const NEVER: u64 = 1 << 53;
 
 /// Debt from reservations settled above their size stops here: Redis stores a count in 5 bytes.
-const MAX_USED: u64 = (1 << 40) - 1;
+pub(super) const MAX_USED: u64 = (1 << 40) - 1;
 
-/// What one caller has spent of one limiter.
+/// What one caller has spent of one limiter. Each step takes the [`Slots`] that hold its queue.
 #[derive(Debug, Default)]
 pub(crate) struct Tally {
     /// Tokens spent that have not returned.
@@ -24,10 +22,10 @@ pub(crate) struct Tally {
     pub(super) until: u64,
     /// Window: the tokens in `older`. Token bucket: progress to the next token, in `1 / per`.
     pub(super) extra: u64,
-    /// Window: the time of the first of `older`, so that most spends never read that list.
+    /// Window: the time of the first of `older`, so that most spends never read that queue.
     pub(super) oldest: u64,
-    /// Window: the slots before the newest, oldest first.
-    pub(super) older: VecDeque<sliding_window::Slot>,
+    /// Window: the slots before the newest.
+    pub(super) older: Queue,
     /// Counts resets, so that a refund from before one takes nothing spent after it.
     pub(super) epoch: u8,
 }
@@ -53,13 +51,14 @@ pub(crate) struct Reading {
 impl Tally {
     /// Takes back the tokens that time has returned. Call it before any other step.
     #[inline]
-    pub(crate) fn advance(&mut self, limiter: &Limiter, now: u64) {
+    pub(crate) fn advance(&mut self, slots: &mut Slots, limiter: &Limiter, now: u64) {
         if now >= self.until {
+            slots.clear(&mut self.older);
             *self = Self::default();
             return;
         }
         match limiter.algorithm {
-            Algorithm::SlidingWindow => sliding_window::advance(self, limiter, now),
+            Algorithm::SlidingWindow => sliding_window::advance(self, slots, limiter, now),
             Algorithm::TokenBucket => token_bucket::advance(self, limiter, now),
             Algorithm::Day | Algorithm::Month => {}
         }
@@ -67,23 +66,35 @@ impl Tally {
 
     /// How long until `need` tokens fit.
     #[inline]
-    pub(crate) fn wait_for(&self, limiter: &Limiter, need: u64, now: u64) -> u64 {
+    pub(crate) fn wait_for(
+        &self,
+        slots: &mut Slots,
+        limiter: &Limiter,
+        need: u64,
+        now: u64,
+    ) -> u64 {
         if need > limiter.limit {
             return NEVER;
         }
         match (self.used + need).saturating_sub(limiter.limit) {
             0 => 0,
-            over => self.time_to_regain(limiter, over, now),
+            over => self.time_to_regain(slots, limiter, over, now),
         }
     }
 
     /// Spends `cost`, whether or not it fits.
     #[inline]
-    pub(crate) fn charge(&mut self, limiter: &Limiter, cost: u64, now: u64) -> Receipt {
+    pub(crate) fn charge(
+        &mut self,
+        slots: &mut Slots,
+        limiter: &Limiter,
+        cost: u64,
+        now: u64,
+    ) -> Receipt {
         let cost = cost.min(MAX_USED - self.used);
         self.used += cost;
         match limiter.algorithm {
-            Algorithm::SlidingWindow => sliding_window::charge(self, limiter, cost, now),
+            Algorithm::SlidingWindow => sliding_window::charge(self, slots, limiter, cost, now),
             Algorithm::TokenBucket => token_bucket::charge(self, limiter, now),
             Algorithm::Day | Algorithm::Month => calendar::charge(self, limiter, now),
         }
@@ -91,20 +102,29 @@ impl Tally {
     }
 
     /// Returns up to `amount` of a spend, but none that has come back by itself.
-    pub(crate) fn refund(&mut self, limiter: &Limiter, receipt: Receipt, amount: u64) {
+    pub(crate) fn refund(
+        &mut self,
+        slots: &mut Slots,
+        limiter: &Limiter,
+        receipt: Receipt,
+        amount: u64,
+    ) {
         if receipt.epoch != self.epoch || self.used == 0 {
             return;
         }
         let amount = amount.min(receipt.cost);
         match limiter.algorithm {
-            Algorithm::SlidingWindow => sliding_window::refund(self, limiter, receipt.at, amount),
+            Algorithm::SlidingWindow => {
+                sliding_window::refund(self, slots, limiter, receipt.at, amount)
+            }
             Algorithm::TokenBucket => token_bucket::refund(self, limiter, receipt, amount),
             Algorithm::Day | Algorithm::Month => calendar::refund(self, receipt.at, amount),
         }
     }
 
     /// Returns every token.
-    pub(crate) fn reset(&mut self) {
+    pub(crate) fn reset(&mut self, slots: &mut Slots) {
+        slots.clear(&mut self.older);
         *self = Self {
             at: self.at,
             until: self.until,
@@ -114,64 +134,37 @@ impl Tally {
     }
 
     #[inline]
-    pub(crate) fn read(&self, limiter: &Limiter, wait: u64, now: u64) -> Reading {
+    pub(crate) fn read(
+        &self,
+        slots: &mut Slots,
+        limiter: &Limiter,
+        wait: u64,
+        now: u64,
+    ) -> Reading {
         // Over the limit, the excess has to return before a token can be spent.
         let next = (self.used.saturating_sub(limiter.limit) + 1).min(self.used);
-        Reading { used: self.used, reset_after: self.time_to_regain(limiter, next, now), wait }
+        Reading {
+            used: self.used,
+            reset_after: self.time_to_regain(slots, limiter, next, now),
+            wait,
+        }
     }
 
     pub(crate) fn used(&self) -> u64 {
         self.used
     }
 
-    pub(crate) fn until(&self) -> u64 {
-        self.until
-    }
-
     /// `tokens` is at most `used`.
     #[inline]
-    fn time_to_regain(&self, limiter: &Limiter, tokens: u64, now: u64) -> u64 {
+    fn time_to_regain(&self, slots: &mut Slots, limiter: &Limiter, tokens: u64, now: u64) -> u64 {
         let then = match limiter.algorithm {
             Algorithm::Day | Algorithm::Month => calendar::end(self, limiter, now),
             _ if tokens == 0 => now,
-            Algorithm::SlidingWindow => sliding_window::regained_at(self, limiter, tokens),
+            Algorithm::SlidingWindow => sliding_window::regained_at(self, slots, limiter, tokens),
             Algorithm::TokenBucket => {
                 token_bucket::regained_at(self, limiter, tokens).min(self.until)
             }
         };
         then - now
-    }
-}
-
-/// A tally with one slot and small numbers, as most callers' are, in a fifth of the space.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct SmallTally {
-    at: u64,
-    used: u32,
-    life_ms: u32,
-}
-
-impl SmallTally {
-    /// `None` unless [`widen`](Self::widen) would give the same tally back.
-    #[inline]
-    pub(crate) fn new(tally: &Tally) -> Option<Self> {
-        if tally.extra != 0 || tally.epoch != 0 {
-            return None;
-        }
-        let small = Self {
-            at: tally.at,
-            used: tally.used.try_into().ok()?,
-            life_ms: ((tally.until - tally.at) / MILLISECOND).try_into().ok()?,
-        };
-        (small.until() == tally.until).then_some(small)
-    }
-
-    #[inline]
-    pub(crate) fn widen(self) -> Tally {
-        Tally { used: self.used.into(), at: self.at, until: self.until(), ..Tally::default() }
-    }
-
-    pub(crate) fn until(self) -> u64 {
-        self.at + u64::from(self.life_ms) * MILLISECOND
     }
 }

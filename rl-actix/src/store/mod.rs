@@ -2,6 +2,7 @@
 
 mod catalog;
 mod clock;
+mod decide;
 #[cfg(all(test, feature = "redis"))]
 mod differential;
 mod direct;

@@ -2,23 +2,21 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::{MINUTE, START, model::MONTHS};
-use crate::limiter::{
-    Limiter, MAX_LIMIT, Period, Receipt, SECOND, SmallTally, Tally, bounds::DAY, micros,
-};
+use super::{MINUTE, START, kept::Kept, model::MONTHS};
+use crate::limiter::{Limiter, MAX_LIMIT, Period, Receipt, SECOND, bounds::DAY, micros};
 
 const WINDOW: Limiter = Limiter::sliding_window("window", 10, MINUTE);
 const BUCKET: Limiter = Limiter::token_bucket("bucket", 10, 10, MINUTE);
 const DAILY: Limiter = Limiter::calendar("daily", 10, Period::Day);
 const MONTHLY: Limiter = Limiter::calendar("monthly", 10, Period::Month);
 
-fn spend(tally: &mut Tally, limiter: &Limiter, cost: u64, now: u64) -> Receipt {
+fn spend(tally: &mut Kept, limiter: &Limiter, cost: u64, now: u64) -> Receipt {
     tally.advance(limiter, now);
     tally.charge(limiter, cost, now)
 }
 
-fn after_spending(limiter: &Limiter, cost: u64, now: u64) -> Tally {
-    let mut tally = Tally::default();
+fn after_spending(limiter: &Limiter, cost: u64, now: u64) -> Kept {
+    let mut tally = Kept::default();
     spend(&mut tally, limiter, cost, now);
     tally
 }
@@ -27,7 +25,7 @@ fn after_spending(limiter: &Limiter, cost: u64, now: u64) -> Tally {
 fn a_busy_window_keeps_at_most_61_slots() {
     for span in [1_000, 1_001, 1_019, 1_079, SECOND, 366 * DAY] {
         let limiter = Limiter::sliding_window("busy", MAX_LIMIT, Duration::from_micros(span));
-        let (mut tally, mut now) = (Tally::default(), START);
+        let (mut tally, mut now) = (Kept::default(), START);
         for _ in 0..3_000 {
             now += span / 997;
             spend(&mut tally, &limiter, 1, now);
@@ -94,7 +92,7 @@ fn a_clock_that_steps_back_frees_nothing() {
 #[test]
 fn a_refund_from_before_a_reset_takes_nothing_spent_after_it() {
     for limiter in [WINDOW, BUCKET, DAILY, MONTHLY] {
-        let mut tally = Tally::default();
+        let mut tally = Kept::default();
         let old = spend(&mut tally, &limiter, 5, START);
         tally.reset();
         let new = spend(&mut tally, &limiter, 7, START);
@@ -123,12 +121,11 @@ fn the_slowest_bucket_waits_a_century_at_most() {
 }
 
 #[test]
-fn one_spend_fits_a_small_tally_that_ends_with_its_last_token() {
+fn a_tally_ends_with_its_last_token() {
     let sevenths = Limiter::token_bucket("sevenths", 10, 7, Duration::from_secs(1));
     for (limiter, life) in
         [(WINDOW, 60 * SECOND), (sevenths, 429_000), (DAILY, DAY), (MONTHLY, 31 * DAY)]
     {
-        let small = SmallTally::new(&after_spending(&limiter, 3, START));
-        assert_eq!(small.map(SmallTally::until), Some(START + life), "{limiter:?}");
+        assert_eq!(after_spending(&limiter, 3, START).until(), START + life, "{limiter:?}");
     }
 }

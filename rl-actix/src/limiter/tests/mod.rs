@@ -1,5 +1,6 @@
 mod declarations;
 mod edges;
+mod kept;
 mod model;
 mod properties;
 

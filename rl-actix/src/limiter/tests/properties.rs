@@ -6,11 +6,10 @@ use fastrand::Rng;
 
 use super::{
     START,
+    kept::Kept,
     model::{self, Model},
 };
-use crate::limiter::{
-    Algorithm, Limiter, MAX_LIMIT, NEVER, Period, Receipt, SECOND, SmallTally, Tally, bounds::DAY,
-};
+use crate::limiter::{Algorithm, Limiter, MAX_LIMIT, NEVER, Period, Receipt, SECOND, bounds::DAY};
 
 const SEEDS: u64 = 240;
 const STEPS: usize = 100;
@@ -18,14 +17,14 @@ const STEPS: usize = 100;
 /// A history ends here. Waits stop at a century, so none shorter than this was cut short.
 const HORIZON: u64 = 40 * 365 * DAY;
 
-type Step = Box<dyn Fn(&mut Tally)>;
+type Step = Box<dyn Fn(&mut Kept)>;
 
 struct History {
     seed: u64,
     random: Rng,
     limiter: Limiter,
     now: u64,
-    tally: Tally,
+    tally: Kept,
     /// Everything done to `tally`, to make copies that can be moved into the future.
     steps: Vec<Step>,
     model: Model,
@@ -58,7 +57,7 @@ impl History {
         Self { seed, random, limiter, now, tally, steps, model, unsettled, served: false }
     }
 
-    fn apply<T>(&mut self, step: impl Fn(&mut Tally, &Limiter, u64) -> T + 'static) -> T {
+    fn apply<T>(&mut self, step: impl Fn(&mut Kept, &Limiter, u64) -> T + 'static) -> T {
         let Self { limiter, now, .. } = *self;
         let result = step(&mut self.tally, &limiter, now);
         self.steps.push(Box::new(move |tally| drop(step(tally, &limiter, now))));
@@ -66,8 +65,8 @@ impl History {
     }
 
     /// The tally as it would stand at `time`, if nothing were spent until then.
-    fn at(&self, time: u64) -> Tally {
-        let mut copy = Tally::default();
+    fn at(&self, time: u64) -> Kept {
+        let mut copy = Kept::default();
         self.steps.iter().for_each(|step| step(&mut copy));
         copy.advance(&self.limiter, time);
         copy
@@ -97,15 +96,7 @@ impl History {
             18 => next_return,
             _ => self.random.u64(..=2 * span),
         };
-        // As the memory store keeps it between requests.
-        if self.random.bool() {
-            self.apply(|tally, _, _| {
-                if let Some(small) = SmallTally::new(tally) {
-                    *tally = small.widen();
-                }
-            });
-        }
-        self.apply(Tally::advance);
+        self.apply(Kept::advance);
     }
 
     fn step(&mut self) {
@@ -149,7 +140,7 @@ impl History {
         self.model.refund(place, amount, self.now);
     }
 
-    fn remaining(&self, tally: &Tally) -> u64 {
+    fn remaining(&self, tally: &Kept) -> u64 {
         self.limiter.limit.saturating_sub(tally.used())
     }
 

@@ -1,9 +1,8 @@
-//! The memory store: a sharded table with one entry for each caller.
+//! The memory store: callers' buckets in tables, each under a lock of its own.
 
-mod decide;
-mod entry;
 mod options;
 mod shard;
+mod table;
 
 use std::{
     hash::{BuildHasher, RandomState},
@@ -19,18 +18,16 @@ use parking_lot::Mutex;
 use siphasher::sip128::SipHasher13;
 
 pub use self::options::MemoryOptions;
-use self::{
-    entry::{Buckets, Entry, Fingerprint},
-    shard::Shard,
-};
-use super::{Clock, Line};
+use self::{shard::Shard, table::Table};
+use super::{Clock, Line, decide::decide};
 use crate::{Key, telemetry};
 
 pub(super) const DEFAULT_MAX_KEYS: usize = 4_000_000;
 
-/// Small enough that growing or sweeping a full shard takes well under a millisecond.
-const KEYS_PER_SHARD: usize = 4_096;
-const MAX_SHARDS: usize = 16_384;
+/// Few enough that growing or sweeping a full shard is brief, and enough that the shards' own
+/// state stays in the processor's cache.
+const KEYS_PER_SHARD: usize = 32_768;
+const MAX_SHARDS: usize = 4_096;
 
 pub(super) struct Memory {
     shards: Box<[Padded<Mutex<Shard>>]>,
@@ -73,43 +70,28 @@ impl Memory {
     #[inline]
     pub(super) fn decide(&self, key: &Key, lines: &mut [Line], now: u64) {
         let hash = self.hasher.hash(key.as_bytes());
-        let print = Fingerprint { hash: hash.h1, check: hash.h2 as u16 };
-        let mut shard = self.shard((hash.h2 >> 32) as u32).lock();
-        match shard.find(print) {
-            Some(entry) => entry.update(|buckets| decide::decide(buckets, key, lines, now)),
-            None => {
-                let mut buckets = Buckets::new();
-                decide::decide(&mut buckets, key, lines, now);
-                if let Some(entry) = Entry::new(print, buckets) {
-                    self.admit(&mut shard, entry, now);
-                }
-            }
+        // With the bits that choose the shard, this is over 64 bits of a keyed hash. So two callers
+        // do not share a fingerprint, and no client can aim at another's.
+        let print = Table::fingerprint(hash.h1);
+        let index = ((hash.h2 >> 32) * self.shards.len() as u64) >> 32;
+        let shard = &mut *self.shards[index as usize].0.lock();
+        let before = shard.callers();
+        decide(&mut shard.open(print), key, lines, now);
+        if shard.callers() > before && self.len.0.fetch_add(1, Relaxed) >= self.max_keys {
+            self.make_room(shard, print, now);
         }
     }
 
-    /// The largest shard gets twice the callers of the smallest, on purpose. A table doubles when
-    /// it grows, so equal shards would all be half empty at once; these never are, and the bytes
-    /// per caller stay level at any size.
-    #[inline]
-    fn shard(&self, random: u32) -> &Mutex<Shard> {
-        let bend = ((u64::from(random) * u64::from(!random)) >> 32) / 3;
-        let index = ((u64::from(random) + bend) * self.shards.len() as u64) >> 32;
-        &self.shards[index as usize].0
-    }
-
-    fn admit(&self, shard: &mut Shard, entry: Entry, now: u64) {
-        if self.len() >= self.max_keys {
-            self.len.0.fetch_sub(shard.evict(now), Relaxed);
-            self.said_full.call_once(|| {
-                tracing::warn!(
-                    target: "rl_actix",
-                    "the memory store holds its max_keys of {} callers, and now forgets those that have spent least; raise `max_keys` if they are real",
-                    self.max_keys
-                );
-            });
-        }
-        shard.insert(entry);
-        self.len.0.fetch_add(1, Relaxed);
+    #[cold]
+    fn make_room(&self, shard: &mut Shard, newcomer: u64, now: u64) {
+        self.len.0.fetch_sub(shard.evict(newcomer, now), Relaxed);
+        self.said_full.call_once(|| {
+            tracing::warn!(
+                target: "rl_actix",
+                "the memory store holds its max_keys of {} callers, and now forgets those that have spent least; raise `max_keys` if they are real",
+                self.max_keys
+            );
+        });
     }
 }
 

@@ -1,29 +1,58 @@
-//! One lock's worth of callers: finding, reclaiming and evicting them.
+//! One lock's worth of callers: opening, reclaiming and evicting their buckets.
 
-use hashbrown::HashTable;
-
-use super::entry::{Entry, Fingerprint};
+use super::table::{Cell, Table};
+use crate::{
+    Limiter,
+    limiter::{PackedTally, Slots, Tally},
+    store::decide::Buckets,
+};
 
 #[derive(Default)]
 pub(super) struct Shard {
-    entries: HashTable<Entry>,
+    table: Table,
+    slots: Slots,
     /// A sweep before this time would find nobody idle.
     next_idle: u64,
 }
 
-fn hash(entry: &Entry) -> u64 {
-    entry.fingerprint().hash
+/// One caller's buckets in a shard.
+pub(super) struct Open<'a> {
+    shard: &'a mut Shard,
+    print: u64,
+    start: usize,
+}
+
+impl Buckets for Open<'_> {
+    #[inline]
+    fn update(&mut self, limiter: &Limiter, step: impl FnOnce(&mut Tally, &mut Slots)) {
+        let Shard { table, slots, next_idle } = self.shard;
+        let found = table.find(self.start, self.print, limiter.id);
+        let mut open =
+            found.as_ref().map_or_else(Tally::default, |cell| cell.tally.unpack(cell.older));
+        step(&mut open, slots);
+        // How much of its limit is spent, in 255ths. Eviction goes by it.
+        let share = (open.used() * 255).div_ceil(limiter.limit.max(1)).min(255) as u8;
+        let (tally, older) = PackedTally::new(&open, share);
+        match found {
+            Some(cell) => (cell.tally, cell.older) = (tally, older),
+            None if open.used() > 0 => {
+                *next_idle = tally.until().min(*next_idle);
+                self.start = table.insert(Cell { print: self.print, id: limiter.id, older, tally });
+            }
+            None => {}
+        }
+    }
 }
 
 impl Shard {
     #[inline]
-    pub(super) fn find(&mut self, print: Fingerprint) -> Option<&mut Entry> {
-        self.entries.find_mut(print.hash, |entry| entry.fingerprint() == print)
+    pub(super) fn callers(&self) -> usize {
+        self.table.callers()
     }
 
-    pub(super) fn insert(&mut self, entry: Entry) {
-        self.next_idle = self.next_idle.min(entry.until());
-        self.entries.insert_unique(hash(&entry), entry, hash);
+    #[inline]
+    pub(super) fn open(&mut self, print: u64) -> Open<'_> {
+        Open { start: self.table.seek(print), shard: self, print }
     }
 
     /// Drops idle callers, returns spare memory, and says how many went.
@@ -31,41 +60,53 @@ impl Shard {
         if now < self.next_idle {
             return 0;
         }
-        let before = self.entries.len();
+        let before = self.callers();
         self.next_idle = u64::MAX;
-        self.entries.retain(|entry| {
-            let until = entry.until();
+        self.table.retain(|cell| {
+            let until = cell.tally.until();
             if until > now {
                 self.next_idle = self.next_idle.min(until);
+            } else {
+                self.slots.clear(&mut cell.older);
             }
             until > now
         });
-        if self.entries.len() <= self.entries.capacity() / 4 {
-            self.entries.shrink_to_fit(hash);
-        }
-        before - self.entries.len()
+        self.slots.shrink(self.table.by_caller().flatten().map(|cell| &mut cell.older));
+        before - self.callers()
     }
 
-    /// Drops the callers with the smallest share spent, and says how many went. It takes a
-    /// sixteenth of the shard, so that the cost of looking is spread over many newcomers.
-    pub(super) fn evict(&mut self, now: u64) -> usize {
-        let before = self.entries.len();
+    /// Drops the callers with the smallest share spent, but not `newcomer`, and says how many went.
+    /// It takes a sixteenth of the shard, so that the cost of looking is spread over many newcomers.
+    pub(super) fn evict(&mut self, newcomer: u64, now: u64) -> usize {
+        let is_other = |cells: &&mut [Cell]| cells[0].print != newcomer;
+        let share = |cells: &[Cell]| {
+            let live = cells.iter().filter(|cell| cell.tally.until() > now);
+            usize::from(live.map(|cell| cell.tally.spare()).max().unwrap_or(0))
+        };
         let mut callers_by_share = [0; 256];
-        for entry in &self.entries {
-            callers_by_share[usize::from(entry.share(now))] += 1;
-        }
+        self.table
+            .by_caller()
+            .filter(is_other)
+            .for_each(|cells| callers_by_share[share(cells)] += 1);
         // Everyone under `cut` goes, and `ties` of those exactly at it.
-        let (mut cut, mut ties) = (0, before.div_ceil(16));
+        let (mut cut, mut ties) = (0, (self.callers() - 1).div_ceil(16));
         while ties > callers_by_share[cut] {
             ties -= callers_by_share[cut];
             cut += 1;
         }
-        self.entries.retain(|entry| {
-            let share = usize::from(entry.share(now));
-            let tied = share == cut && ties > 0;
-            ties -= usize::from(tied);
-            share >= cut && !tied
-        });
-        before - self.entries.len()
+        // Ties are taken evenly along the table, or the callers left would crowd one end of it.
+        let (tied, mut due) = (callers_by_share[cut], 0);
+        for cells in self.table.by_caller().filter(is_other).filter(|cells| share(cells) <= cut) {
+            if share(cells) == cut {
+                due += ties;
+                if due < tied {
+                    continue;
+                }
+                due -= tied;
+            }
+            cells.iter_mut().for_each(|cell| cell.tally = PackedTally::EXPIRED);
+        }
+        self.next_idle = 0;
+        self.sweep(now)
     }
 }

@@ -9,41 +9,45 @@ use super::{
     Setup,
     health::{Health, Kind, Trouble},
     servers::Address,
-    wire::{self, Call, Plan, Rows},
+    stored::Stored,
+    wire::{self, Call},
 };
-use crate::{Key, StoreError, store::Clock, telemetry};
+use crate::{
+    Key, StoreError,
+    store::{Clock, Line, decide::decide},
+    telemetry,
+};
 
 pub(super) struct Job {
-    key: Key,
-    plan: Plan,
+    /// At least one, and all for one key.
+    lines: Vec<Line>,
+    /// Its key's recipe in the call.
+    recipe: usize,
     /// It follows an `ASK` redirect.
     asking: bool,
     reply: oneshot::Sender<Reply>,
 }
 
 pub(super) enum Reply {
-    Done(Result<Rows, StoreError>),
+    Done(Result<Vec<Line>, StoreError>),
     Redirect { to: Address, ask: bool },
 }
 
 impl Job {
-    pub(super) fn new(key: Key, plan: Plan, asking: bool) -> (Box<Self>, oneshot::Receiver<Reply>) {
+    pub(super) fn new(lines: Vec<Line>, asking: bool) -> (Self, oneshot::Receiver<Reply>) {
         let (reply, receiver) = oneshot::channel();
-        (Box::new(Self { key, plan, asking, reply }), receiver)
+        (Self { lines, recipe: 0, asking, reply }, receiver)
+    }
+
+    fn key(&self) -> &Key {
+        &self.lines[0].key
     }
 
     pub(super) fn fail(self, error: &StoreError) {
-        self.answer(Reply::Done(Err(error.clone())));
-    }
-
-    fn answer(self, reply: Reply) {
         // The request may have stopped waiting.
-        let _ = self.reply.send(reply);
+        let _ = self.reply.send(Reply::Done(Err(error.clone())));
     }
 }
-
-/// Boxed, because a job is moved several times on its way.
-pub(super) type Queued = Box<Job>;
 
 /// Where a batch goes.
 pub(super) struct Target {
@@ -52,12 +56,26 @@ pub(super) struct Target {
     pub(super) health: Arc<Health>,
 }
 
-/// The jobs of one script call, with each key's together.
-struct Group(Vec<Queued>);
+/// One script call and its jobs, in the order of its keys.
+struct Group {
+    jobs: Vec<Job>,
+    call: Call,
+}
 
 impl Group {
-    fn by_key(&self) -> impl Iterator<Item = &[Queued]> {
-        self.0.chunk_by(|a, b| a.key == b.key)
+    /// Each key's jobs are together in `jobs`.
+    fn new(mut jobs: Vec<Job>) -> Self {
+        let mut call = Call::default();
+        for same_key in jobs.chunk_by_mut(|a, b| a.key() == b.key()) {
+            let recipe = call.add(same_key.iter().map(|job| &job.lines[..]));
+            same_key.iter_mut().for_each(|job| job.recipe = recipe);
+        }
+        jobs.sort_by_key(|job| job.recipe);
+        Self { jobs, call }
+    }
+
+    fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.jobs.chunk_by(|a, b| a.key() == b.key()).map(|same_key| same_key[0].key())
     }
 }
 
@@ -66,7 +84,7 @@ impl Target {
     pub(super) async fn run(
         &self,
         mut connection: MultiplexedConnection,
-        mut jobs: Vec<Queued>,
+        mut jobs: Vec<Job>,
     ) -> Result<(), Trouble> {
         jobs.retain(|job| !job.reply.is_closed());
         let mut groups = self.group(jobs);
@@ -84,7 +102,10 @@ impl Target {
                 Err(_) => Err(Trouble::new(Kind::Unreachable, self.setup.too_slow())),
             };
             let replies = replies.inspect_err(|trouble| {
-                groups.drain(..).flat_map(|group| group.0).for_each(|job| job.fail(&trouble.error))
+                groups
+                    .drain(..)
+                    .flat_map(|group| group.jobs)
+                    .for_each(|job| job.fail(&trouble.error))
             })?;
             for (group, reply) in std::mem::take(&mut groups).into_iter().zip(replies) {
                 match reply {
@@ -100,20 +121,15 @@ impl Target {
     }
 
     /// A script's keys must share a cluster slot, so there each key gets a call of its own.
-    fn group(&self, mut jobs: Vec<Queued>) -> Vec<Group> {
-        jobs.sort_by(|a, b| a.key.as_bytes().cmp(b.key.as_bytes()));
+    fn group(&self, mut jobs: Vec<Job>) -> Vec<Group> {
+        jobs.sort_by(|a, b| a.key().as_bytes().cmp(b.key().as_bytes()));
         if !self.setup.servers.is_cluster() {
-            return Vec::from_iter((!jobs.is_empty()).then_some(Group(jobs)));
+            return Vec::from_iter((!jobs.is_empty()).then(|| Group::new(jobs)));
         }
-        let mut groups = Vec::<Group>::new();
-        for job in jobs {
-            match groups
-                .last_mut()
-                .filter(|group| (group.0[0].key, group.0[0].asking) == (job.key, job.asking))
-            {
-                Some(group) => group.0.push(job),
-                None => groups.push(Group(vec![job])),
-            }
+        let (mut groups, mut jobs) = (Vec::new(), jobs.into_iter());
+        let together = |a: &Job, b: &Job| (a.key(), a.asking) == (b.key(), b.asking);
+        while let Some(count) = jobs.as_slice().chunk_by(together).next().map(<[Job]>::len) {
+            groups.push(Group::new(jobs.by_ref().take(count).collect()));
         }
         groups
     }
@@ -125,20 +141,16 @@ impl Target {
         groups: &[Group],
         with_source: bool,
     ) -> Result<Vec<Value>, RedisError> {
-        let test_time =
-            matches!(self.setup.clock, Clock::Test(_)).then(|| self.setup.clock.now().max(1));
+        let test_time = matches!(self.setup.clock, Clock::Test(_)).then(|| self.setup.clock.now());
         let mut pipeline = redis::pipe();
         let mut is_script = Vec::new();
         for group in groups {
-            if group.0[0].asking {
+            if group.jobs[0].asking {
                 pipeline.cmd("ASKING");
                 is_script.push(false);
             }
-            let mut call = Call::new();
-            group
-                .by_key()
-                .for_each(|jobs| call.add(&jobs[0].key, jobs.iter().map(|job| &job.plan)));
-            pipeline.add_command(call.command(&self.setup.prefix, test_time, with_source));
+            let prefix = &self.setup.prefix;
+            pipeline.add_command(group.call.command(prefix, group.keys(), test_time, with_source));
             is_script.push(true);
         }
         let mut replies = connection.send_packed_commands(&pipeline, 0, is_script.len()).await?;
@@ -148,45 +160,55 @@ impl Target {
     }
 
     fn deliver(&self, group: Group, reply: Value) -> Result<(), Trouble> {
-        let (mut by_key, whole_call) = match reply {
-            Value::Array(by_key) => (by_key, Value::Nil),
-            other => (Vec::new(), other),
+        let (values, now) = match reply.as_sequence() {
+            Some([values @ .., Value::Int(now), Value::Int(written)]) => {
+                self.health.answered(*written > 0);
+                (values, *now as u64)
+            }
+            _ => (&[][..], 0),
         };
-        if let Some(Value::Int(written)) = by_key.pop() {
-            self.health.answered(written > 0);
-        }
-        let mut outcome = Ok(());
-        let (mut by_key, mut jobs) = (by_key.iter(), group.0.into_iter().peekable());
-        while let Some(key) = jobs.peek().map(|job| job.key) {
-            let reply = by_key.next().unwrap_or(&whole_call);
-            let mut rows = match reply {
-                Value::BulkString(rows) => &rows[..],
-                _ => &[],
+        let (mut values, mut jobs) = (values.iter(), group.jobs.into_iter());
+        let (mut stored, mut outcome) = (Stored::default(), Ok(()));
+        while let Some(same_key) = jobs.as_slice().chunk_by(|a, b| a.key() == b.key()).next() {
+            let (key, count) = (*same_key[0].key(), same_key.len());
+            let named = |id| {
+                let lines = same_key.iter().flat_map(|job| &job.lines);
+                lines.map(|line| &line.limiter).find(|limiter| limiter.id == id)
             };
-            while let Some(job) = jobs.next_if(|job| job.key == key) {
-                let answer = match job.plan.take_rows(&mut rows) {
-                    Some(rows) => Reply::Done(Ok(rows)),
-                    None => self.without_rows(&key, reply, &mut outcome),
+            let value = values.next();
+            let loaded = match value {
+                Some(Value::BulkString(value)) => stored.load(value, now, named),
+                Some(Value::Nil) => stored.load(&[], now, named),
+                _ => None,
+            };
+            for Job { mut lines, reply: to, .. } in jobs.by_ref().take(count) {
+                let answer = if loaded.is_some() {
+                    decide(&mut stored, &key, &mut lines, now);
+                    Reply::Done(Ok(lines))
+                } else {
+                    self.failure(&key, value.unwrap_or(&reply), &mut outcome)
                 };
-                job.answer(answer);
+                let _ = to.send(answer);
             }
         }
         outcome
     }
 
-    /// The answer for a key that got an error.
+    /// The answer for a key that got an error, or a value that cannot be read.
     #[cold]
-    fn without_rows(&self, key: &Key, reply: &Value, outcome: &mut Result<(), Trouble>) -> Reply {
+    fn failure(&self, key: &Key, reply: &Value, outcome: &mut Result<(), Trouble>) -> Reply {
+        let bad_value = |detail| {
+            let name = &mut String::new();
+            let error =
+                self.health.bad_value(wire::key_name(&self.setup.prefix, key, name), detail);
+            Reply::Done(Err(error))
+        };
         let Value::ServerError(error) = reply else {
-            return Reply::Done(Err(StoreError::new(
-                "Redis sent a reply that the script does not give",
-            )));
+            return bad_value("its numbers do not add up");
         };
         let detail = error.details().unwrap_or_default();
         match error.code() {
-            "BADVALUE" => Reply::Done(Err(self
-                .health
-                .bad_value(wire::key_name(&self.setup.prefix, key, &mut String::new()), detail))),
+            "BADVALUE" => bad_value(detail),
             code @ ("MOVED" | "ASK") if self.setup.servers.is_cluster() => {
                 let to = detail.split_once(' ').map_or(detail, |(_slot, to)| to);
                 Reply::Redirect { to: self.address.resolve(to), ask: code == "ASK" }

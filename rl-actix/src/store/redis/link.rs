@@ -18,7 +18,7 @@ use tokio::{
 
 use super::{
     Setup,
-    batch::{Queued, Target},
+    batch::{Job, Target},
     health::{Health, Kind, Trouble},
     servers::Address,
     wire::{Call, MAX_BATCH},
@@ -44,7 +44,7 @@ struct Link {
     runtime: runtime::Id,
     address: Address,
     health: Arc<Health>,
-    queue: mpsc::Sender<Queued>,
+    queue: mpsc::Sender<Job>,
 }
 
 impl Links {
@@ -52,7 +52,7 @@ impl Links {
         &self,
         setup: &Arc<Setup>,
         address: &Address,
-        job: Queued,
+        job: Job,
     ) -> Result<(), StoreError> {
         let handle = Handle::try_current()
             .map_err(|_| StoreError::new("the Redis store needs a Tokio runtime"))?;
@@ -93,7 +93,7 @@ impl Links {
 }
 
 impl Link {
-    fn send(&self, job: Queued) -> Result<(), StoreError> {
+    fn send(&self, job: Job) -> Result<(), StoreError> {
         if let Some(error) = self.health.known_down() {
             return Err(error);
         }
@@ -110,8 +110,8 @@ impl Link {
 /// server replaced.
 struct Driver {
     target: Target,
-    queue: mpsc::Receiver<Queued>,
-    unsent: Vec<Queued>,
+    queue: mpsc::Receiver<Job>,
+    unsent: Vec<Job>,
 }
 
 impl Driver {
@@ -231,7 +231,7 @@ fn connect_time(setup: &Setup) -> Duration {
 /// willing to run it, which a PING does not.
 async fn open(setup: &Setup, address: &Address) -> Result<MultiplexedConnection, Trouble> {
     let mut connection = setup.servers.connect(address).await?;
-    let probe = Call::new().command(&setup.prefix, None, true);
+    let probe = Call::default().command(&setup.prefix, [].iter(), None, true);
     probe.exec_async(&mut connection).await.map_err(|error| Trouble::of(&error))?;
     Ok(connection)
 }

@@ -1,7 +1,8 @@
 //! The Redis store.
 //!
-//! A spend is packed into a plan ([`wire`]) and queued on this runtime's link to the server that
-//! holds its key ([`link`]). The link sends what has gathered as one script call ([`batch`]).
+//! A spend is queued on this runtime's link to the server that holds its key ([`link`]). The link
+//! sends what has gathered as one script call ([`batch`], [`wire`]). The script changes the values
+//! and returns them as they were, and the answers are worked out here from those ([`stored`]).
 
 mod batch;
 #[cfg(any(feature = "redis-cluster", feature = "redis-sentinel"))]
@@ -11,6 +12,7 @@ mod health;
 mod link;
 mod options;
 mod servers;
+mod stored;
 mod url;
 mod wire;
 
@@ -27,15 +29,15 @@ use self::{
     flood::FloodMemo,
     link::Links,
     servers::Servers,
-    wire::{Plan, Rows},
 };
 use super::{
     Action, Clock, Line, Status, StoreError,
     memory::{DEFAULT_MAX_KEYS, Memory},
+    spend::mark_unreached,
 };
 use crate::{
     Key,
-    limiter::{OnFailure, Reading},
+    limiter::{NEVER, OnFailure, Reading},
     telemetry,
 };
 
@@ -84,17 +86,19 @@ impl Redis {
         deadline: &mut Option<Instant>,
         failure: &mut Option<StoreError>,
     ) {
-        if failure.is_none()
-            && let Some(plan) = Plan::new(key, lines)
-        {
+        if failure.is_none() && lines.iter().any(|line| is_remote(line, key)) {
             let deadline = *deadline.get_or_insert_with(|| Instant::now() + self.setup.deadline);
             let asked_flood = lines[0].is_flood() && lines[0].awaits(key);
-            match timeout_at(deadline, self.call(key, plan))
+            match timeout_at(deadline, self.call(key, lines))
                 .await
                 .unwrap_or_else(|_| Err(self.setup.too_slow()))
             {
-                Ok(rows) => {
-                    wire::read_rows(&rows, key, lines);
+                Ok(decided) => {
+                    let remote = lines.iter_mut().filter(|line| is_remote(line, key));
+                    remote.zip(&decided).for_each(|(line, decided)| *line = *decided);
+                    if lines[0].is_flood() && lines[0].refuses() {
+                        mark_unreached(lines);
+                    }
                     if asked_flood || lines[0].action == Action::Reset {
                         self.flood.note(&lines[0], now, &self.setup.clock);
                     }
@@ -110,11 +114,14 @@ impl Redis {
         }
     }
 
-    async fn call(&self, key: &Key, plan: Plan) -> Result<Rows, StoreError> {
+    /// Returns the lines that were for Redis, decided.
+    async fn call(&self, key: &Key, lines: &[Line]) -> Result<Vec<Line>, StoreError> {
         let mut address = self.setup.servers.address_of(&self.setup.prefix, key).await?;
         let mut asking = false;
         for _ in 0..=MAX_REDIRECTS {
-            let (job, reply) = Job::new(*key, plan.clone(), asking);
+            let mut remote = Vec::with_capacity(lines.len());
+            remote.extend(lines.iter().filter(|line| is_remote(line, key)));
+            let (job, reply) = Job::new(remote, asking);
             self.links.send(&self.setup, &address, job)?;
             // A job is dropped only with its connection, perhaps after Redis ran it, so it is never
             // sent again. A redirected one was not run.
@@ -131,6 +138,11 @@ impl Redis {
             match line.action {
                 // Those tokens are in Redis, and the last reading stands.
                 Action::Refund => line.status = Status::Failed,
+                // It takes no store to know that this can never be served.
+                Action::Spend if line.need > line.limiter.limit => {
+                    line.reading = Reading { wait: NEVER, ..Reading::default() };
+                    line.status = Status::Decided;
+                }
                 _ if line.limiter.on_failure == OnFailure::CountLocally && !line.limiter.shadow => {
                     line.local = true
                 }
@@ -146,6 +158,11 @@ impl Redis {
             );
         }
     }
+}
+
+/// Redis decides the lines that await this key, but for those counted in this process.
+fn is_remote(line: &Line, key: &Key) -> bool {
+    line.awaits(key) && !line.local
 }
 
 impl Setup {

@@ -1,160 +1,132 @@
-//! The bytes that `lua/decide.lua` reads and returns.
+//! The script call: what `lua/call.lua` and `lua/recipe.lua` read.
 
 use std::{fmt::Write as _, sync::LazyLock};
 
 use redis::{Cmd, Script};
-use smallvec::SmallVec;
 
+use super::stored::VERSION;
 use crate::{
     Key,
-    limiter::{NEVER, Reading, Receipt},
-    store::{Action, Line, Status, spend::mark_unreached},
+    limiter::{Algorithm, Receipt},
+    store::{Action, Line},
 };
 
 const SOURCE: &str = concat!(
-    include_str!("lua/tally.lua"),
     include_str!("lua/format.lua"),
-    include_str!("lua/decide.lua")
+    include_str!("lua/recipe.lua"),
+    include_str!("lua/windows.lua"),
+    include_str!("lua/tally.lua"),
+    include_str!("lua/decide.lua"),
+    include_str!("lua/call.lua")
 );
 
 static DIGEST: LazyLock<String> = LazyLock::new(|| Script::new(SOURCE).get_hash().to_owned());
 
-/// A plan's number has to fit in a byte.
+/// Counts of keys and of repeats have to fit in a byte.
 pub(super) const MAX_BATCH: usize = 128;
 
-const ROW_SIZE: usize = 5 * 8 + 1;
-
-/// One spend's lines on one key, packed. Spends with equal plans share one copy in a call.
-#[derive(Clone, PartialEq, Eq)]
-pub(super) struct Plan {
-    packed: SmallVec<[u8; 200]>,
-    lines: u32,
-    /// The first line is a flood limit that can refuse.
-    gated: bool,
+/// One script call in the making. Keys with the same spends share a recipe.
+#[derive(Default)]
+pub(super) struct Call {
+    /// Each starts with how many keys it is for.
+    recipes: Vec<Vec<u8>>,
+    draft: Vec<u8>,
 }
 
-pub(super) type Rows = SmallVec<[u8; 3 * ROW_SIZE + 5]>;
-
-/// Redis decides the lines that await this key, but for those counted in this process.
-fn is_remote(line: &Line, key: &Key) -> bool {
-    line.awaits(key) && !line.local
-}
-
-impl Plan {
-    /// `None` if no line is for Redis.
-    pub(super) fn new(key: &Key, lines: &[Line]) -> Option<Self> {
-        let mut plan = Self { packed: SmallVec::new(), lines: 0, gated: false };
-        for line in lines.iter().filter(|line| is_remote(line, key)) {
-            let Line { limiter, receipt, .. } = line;
-            let receipt = if line.action == Action::Refund { *receipt } else { Receipt::default() };
-            plan.gated |= plan.lines == 0 && line.is_flood() && !limiter.shadow;
-            plan.lines += 1;
-            plan.packed.extend_from_slice(&limiter.id.to_le_bytes());
-            plan.packed.extend_from_slice(&[
-                limiter.algorithm as u8,
-                line.action as u8,
-                line.is_flood().into(),
-                limiter.shadow.into(),
-                receipt.epoch,
-            ]);
-            for number in [
-                limiter.limit,
-                limiter.span,
-                limiter.refill,
-                line.amount,
-                line.need,
-                receipt.at,
-                receipt.cost,
-            ] {
-                plan.packed.extend_from_slice(&(number as f64).to_le_bytes());
+impl Call {
+    /// Adds one key's spends, and returns the number of their recipe.
+    pub(super) fn add<'a>(&mut self, spends: impl Iterator<Item = &'a [Line]>) -> usize {
+        let draft = &mut self.draft;
+        draft.clear();
+        draft.extend([1, 0]);
+        let mut last_run = draft.len();
+        for lines in spends {
+            let run = draft.len();
+            pack_run(lines, draft);
+            if run == last_run {
+                draft[1] = is_usual(lines).into();
+            } else if draft[last_run + 1..run] == draft[run + 1..] {
+                draft[last_run] += 1;
+                draft.truncate(run);
+            } else {
+                (draft[1], last_run) = (0, run);
             }
         }
-        (plan.lines > 0).then_some(plan)
-    }
-
-    /// Takes this plan's rows off the front of a key's reply. When flood refuses there is one.
-    pub(super) fn take_rows(&self, reply: &mut &[u8]) -> Option<Rows> {
-        let refused = self.gated && read_row(reply.first_chunk()?).0.wait > 0;
-        let count = if refused { 1 } else { self.lines as usize };
-        reply.split_off(..count * ROW_SIZE).map(Rows::from_slice)
-    }
-}
-
-/// Writes the rows into the lines that the plan was made from.
-pub(super) fn read_rows(rows: &[u8], key: &Key, lines: &mut [Line]) {
-    let remote = lines.iter_mut().filter(|line| is_remote(line, key));
-    for (line, row) in remote.zip(rows.as_chunks().0) {
-        let (reading, receipt) = read_row(row);
-        line.reading = reading;
-        line.status = Status::Decided;
-        if receipt.cost > 0 {
-            line.receipt = receipt;
+        match self.recipes.iter().rposition(|known| known[1..] == draft[1..]) {
+            Some(number) => {
+                self.recipes[number][0] += 1;
+                number
+            }
+            None => {
+                self.recipes.push(draft.clone());
+                self.recipes.len() - 1
+            }
         }
     }
-    if lines[0].is_flood() && lines[0].refuses() {
-        mark_unreached(lines);
-    }
-}
 
-fn read_row(row: &[u8; ROW_SIZE]) -> (Reading, Receipt) {
-    let (numbers, epoch) = row.as_chunks();
-    // A damaged value may yield any number, and none may overflow later sums.
-    let [used, reset_after, wait, cost, at] =
-        std::array::from_fn(|index| (f64::from_le_bytes(numbers[index]) as u64).min(NEVER));
-    (Reading { used, reset_after, wait }, Receipt { at, epoch: epoch[0], cost })
-}
-
-/// One script call in the making.
-pub(super) struct Call<'a> {
-    keys: Vec<&'a Key>,
-    plans: Vec<&'a Plan>,
-    spends: Vec<u8>,
-}
-
-impl<'a> Call<'a> {
-    pub(super) fn new() -> Self {
-        Self { keys: Vec::new(), plans: Vec::new(), spends: Vec::new() }
-    }
-
-    pub(super) fn add(&mut self, key: &'a Key, plans: impl Iterator<Item = &'a Plan>) {
-        self.keys.push(key);
-        for plan in plans {
-            let index = self.plans.iter().position(|known| *known == plan).unwrap_or_else(|| {
-                self.plans.push(plan);
-                self.plans.len() - 1
-            });
-            self.spends.push(index as u8 + 1);
-        }
-        self.spends.push(0);
-    }
-
-    /// `with_source` sends the whole script, which a cluster routes by key as it does the digest.
-    pub(super) fn command(&self, prefix: &str, test_time: Option<u64>, with_source: bool) -> Cmd {
-        let mut command = Cmd::with_capacity(self.keys.len() + 5, self.keys.len() * 40 + 512);
+    /// `keys` are in the order of their recipes' numbers. `with_source` sends the whole script,
+    /// which a cluster routes by key as it does the digest.
+    pub(super) fn command<'a>(
+        &self,
+        prefix: &str,
+        keys: impl Iterator<Item = &'a Key>,
+        test_time: Option<u64>,
+        with_source: bool,
+    ) -> Cmd {
+        let key_count: usize = self.recipes.iter().map(|recipe| usize::from(recipe[0])).sum();
+        let mut command = Cmd::with_capacity(key_count + 5, key_count * 40 + 320);
         if with_source {
             command.arg("EVAL").arg(SOURCE)
         } else {
             command.arg("EVALSHA").arg(&*DIGEST)
         };
-        command.arg(self.keys.len());
-        let mut name = String::new();
-        for key in &self.keys {
+        command.arg(key_count);
+        let mut name = String::with_capacity(64);
+        for key in keys {
             command.arg(key_name(prefix, key, &mut name));
         }
-        let mut plans = (test_time.unwrap_or(0) as f64).to_le_bytes().to_vec();
-        for plan in &self.plans {
-            plans.extend_from_slice(&plan.lines.to_le_bytes());
-            plans.extend_from_slice(&plan.packed);
+        match test_time {
+            Some(time) => command.arg(time),
+            None => command.arg(""),
+        };
+        for recipe in &self.recipes {
+            command.arg(&recipe[..]);
         }
-        command.arg(plans).arg(&self.spends);
         command
+    }
+}
+
+/// `lua/windows.lua` can decide it.
+fn is_usual(lines: &[Line]) -> bool {
+    lines.iter().enumerate().all(|(index, line)| {
+        (line.action, line.limiter.algorithm) == (Action::Spend, Algorithm::SlidingWindow)
+            && line.need == line.amount
+            && lines[..index].iter().all(|other| other.limiter.id != line.limiter.id)
+    })
+}
+
+fn pack_run(lines: &[Line], recipe: &mut Vec<u8>) {
+    let exact = |number: u64| (number as f64).to_le_bytes();
+    recipe.push(1);
+    recipe.extend((lines.len() as u32).to_le_bytes());
+    recipe.push(lines[0].is_flood().into());
+    for line @ Line { limiter, .. } in lines {
+        let receipt = if line.action == Action::Refund { line.receipt } else { Receipt::default() };
+        let numbers = [limiter.limit, limiter.span, line.amount, line.need, limiter.refill];
+        recipe.push(VERSION);
+        recipe.extend(limiter.id.to_le_bytes());
+        recipe.extend(numbers.map(exact).as_flattened());
+        recipe.extend([limiter.algorithm as u8, line.action as u8, limiter.shadow.into()]);
+        recipe.extend([receipt.at, receipt.cost].map(exact).as_flattened());
+        recipe.push(receipt.epoch);
     }
 }
 
 /// A key's text holds no braces, so the whole name picks the cluster slot.
 pub(super) fn key_name<'a>(prefix: &str, key: &Key, buffer: &'a mut String) -> &'a str {
     buffer.clear();
+    buffer.extend([prefix, ":"]);
     // Writing to a string cannot fail.
-    let _ = write!(buffer, "{prefix}:{key}");
+    let _ = write!(buffer, "{key}");
     buffer
 }

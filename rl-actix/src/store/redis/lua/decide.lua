@@ -1,140 +1,112 @@
--- Decides a batch of spends, with one read and at most one write for each caller. It follows
--- memory/decide.rs, and wire.rs is the other end of what it reads and returns.
---
--- KEYS     one for each caller
--- ARGV[1]  a test clock's time, or 0; then the batch's distinct plans, each a list of lines
--- ARGV[2]  for each key, the plan number of each of its spends as a byte, then a zero byte
---
--- Returns for each key its rows or an error, then how many keys were written.
+-- Any spends on one caller's value. They change the buckets exactly as store/decide.rs does.
 
-local SPEND, PEEK, REFUND, FORCE = 1, 2, 3, 4
-local LINE = '<I4BBBBBddddddd'
-local ROW = '<dddddB' -- used, reset after, wait, then the receipt: tokens, time, epoch
+-- Redis makes a script's functions anew in every call, so these are made only when one needs them.
+local function build_decide(now)
+  local SPEND, PEEK, REFUND, FORCE = 1, 2, 3, 4
 
-local byte, call = string.byte, redis.pcall
+  local steps = build_steps(now)
 
-local function read_plans(packed, position)
-  local plans = {}
-  while position <= #packed do
-    local plan, count = {}, nil
-    count, position = unpack('<I4', packed, position)
-    for index = 1, count do
-      local id, algorithm, action, flood, shadow, spent_epoch, limit, span, refill, amount, need, spent_at, spent
-      id, algorithm, action, flood, shadow, spent_epoch, limit, span, refill, amount, need, spent_at, spent, position =
-        unpack(LINE, packed, position)
-      tallies[id] = tallies[id]
-        or { id = id, caller = 0, used = 0, at = 0, expires = 0, extra = 0, epoch = 0, older = '' }
-      plan[index] = {
-        tally = tallies[id], algorithm = algorithm, action = action, flood = flood == 1, shadow = shadow == 1,
-        limit = limit, span = span, width = math.ceil(span / 60), refill = refill, amount = amount, need = need,
-        spent_at = spent_at, spent = spent, spent_epoch = spent_epoch, wait = 0,
-      }
+  local function read_runs(recipe, position)
+    local runs = {}
+    while position <= #recipe do
+      local repeats, count, floods, first_line = unpack(RUN, recipe, position)
+      local lines = { repeats = repeats, floods = floods }
+      position = first_line
+      for index = 1, count do
+        local tag, limit, span, amount, need, refill, algorithm, action, shadow, spent_at, spent, spent_epoch =
+          unpack(LINE, recipe, position)
+        lines[index], position = {
+          tag = tag, limit = limit, span = span, width = math.ceil(span / 60), amount = amount, need = need,
+          refill = refill, algorithm = algorithm, action = action, shadow = shadow == 1,
+          spent_at = spent_at, spent = spent, spent_epoch = spent_epoch,
+        }, position + LINE_SIZE
+      end
+      runs[#runs + 1] = lines
     end
-    plans[#plans + 1] = plan
+    return runs
   end
-  return plans
-end
 
-local rows, row_count, changed = {}, 0, false
-
--- Charges every spend among these lines or none, and says which.
-local function decide_together(plan, first, last)
-  local enforced_fit, all_fit = true, true
-  for index = first, last do
-    local line = plan[index]
-    local tally, wait = line.tally, 0
-    if tally.caller == caller then
-      advance(tally, line)
-    else
-      clear(tally)
-      hold(tally)
-    end
-    local over = tally.used + line.need - line.limit
-    if over > 0 and line.action <= PEEK then
-      wait = line.need > line.limit and NEVER or time_to_regain(tally, line, over)
-      all_fit, enforced_fit = false, enforced_fit and line.shadow
-    end
-    line.wait = wait
-  end
-  for index = first, last do
-    local line = plan[index]
-    local tally, action, taken = line.tally, line.action, 0
-    if action == SPEND then
-      if all_fit or (enforced_fit and not line.shadow) then taken, changed = charge(tally, line), true end
-    elseif action ~= PEEK then
-      changed = true
-      if action == REFUND then
-        refund(tally, line)
-      elseif action == FORCE then
-        charge(tally, line)
-      else
-        reset(tally)
+  -- The buckets that have not expired: in order, and by tag.
+  local function load_tallies(value)
+    local tallies, by_tag, position = {}, {}, 1
+    while value and position <= #value do
+      if value:byte(position) ~= VERSION then error('unknown format version', 0) end
+      local tag, expires, at, used, extra, epoch, slots_size, first_slot = unpack(HEAD, value, position)
+      position = first_slot + slots_size
+      if position > #value + 1 then error('cut short', 0) end
+      if expires > now then
+        local older = sub(value, first_slot, position - 1)
+        by_tag[tag] = { tag = tag, expires = expires, at = at, used = used, extra = extra, epoch = epoch, older = older }
+        tallies[#tallies + 1] = by_tag[tag]
       end
     end
-    -- Over the limit, the excess has to return before a token can be spent.
-    local used = tally.used
-    local awaited = used > line.limit and used - line.limit + 1 or 1
-    local reset_after = time_to_regain(tally, line, awaited < used and awaited or used)
-    row_count = row_count + 1
-    rows[row_count] = pack(ROW, used, reset_after, line.wait, taken, tally.at, tally.epoch)
+    return tallies, by_tag
   end
-  return enforced_fit
-end
 
-local time = redis.call('TIME')
-local redis_now = time[1] * 1e6 + time[2]
-local test_now, first_plan = unpack('<d', ARGV[1])
-now = test_now > 0 and test_now or redis_now
--- A test clock may stand still, so its keys get an hour more on Redis's own.
-local to_redis_time = test_now > 0 and redis_now - now + 3600e6 or 0
-local plans, spends = read_plans(ARGV[1], first_plan), ARGV[2]
-
--- Formatted here, because some versions of Redis would pass a number on in exponent form.
-local last_expires, last_text
-local function expiry_text(expires)
-  if expires ~= last_expires then
-    last_expires, last_text = expires, string.format('%d', math.ceil((expires + to_redis_time) / 1000))
-  end
-  return last_text
-end
-
-local written = 0
-
--- Returns the caller's rows, or the error of a write.
-local function decide_caller(key, stored, first_spend, last_spend)
-  load(stored)
-  row_count, changed = 0, false
-  for position = first_spend, last_spend do
-    local plan = plans[byte(spends, position)]
-    if not plan[1].flood then
-      decide_together(plan, 1, #plan)
-    elseif decide_together(plan, 1, 1) then
-      decide_together(plan, 2, #plan)
+  local function save_tallies(tallies)
+    local value, expires = '', 0
+    for _, tally in ipairs(tallies) do
+      if tally.expires > now then
+        local head = pack(HEAD, tally.tag, tally.expires, tally.at, tally.used, tally.extra, tally.epoch, #tally.older)
+        value, expires = value .. head .. tally.older, math.max(expires, tally.expires)
+      end
     end
+    return value, expires
   end
-  -- A key that has lost its expiry is written again even if nothing was spent.
-  if changed or (stored and call('PTTL', key) == -1) then
-    local value, expires = save()
-    local reply
-    if stored then
-      reply = call('SET', key, value, 'PXAT', expiry_text(expires > now and expires or now))
-    elseif expires > now then
-      -- MGET reads a key of another type as missing, and NX keeps that key from being overwritten.
-      reply = call('SET', key, value, 'PXAT', expiry_text(expires), 'NX') or error('not a string', 0)
-    end
-    if reply and reply.err then return reply end
-    if reply then written = written + 1 end
-  end
-  return row_count == 1 and rows[1] or table.concat(rows, '', 1, row_count)
-end
 
-local keys, replies, first_spend = KEYS, {}, 1
-local values = #keys > 0 and redis.call('MGET', _G.unpack(keys))
-for index = 1, #keys do
-  local stop = string.find(spends, '\0', first_spend, true)
-  local ok, reply = pcall(decide_caller, keys[index], values[index], first_spend, stop - 1)
-  replies[index] = ok and reply or { err = 'BADVALUE ' .. tostring(reply) }
-  first_spend = stop + 1
+  -- Charges every spend among these lines or none. Says which, and whether any bucket has changed.
+  local function decide_together(tallies, by_tag, lines, first, last)
+    local enforced_fit, all_fit, changed = true, true, false
+    for index = first, last do
+      local line = lines[index]
+      if not by_tag[line.tag] then
+        by_tag[line.tag] = { tag = line.tag, expires = 0, at = 0, used = 0, extra = 0, epoch = 0, older = '' }
+        tallies[#tallies + 1] = by_tag[line.tag]
+      end
+      local tally = by_tag[line.tag]
+      if tally.expires > now then steps.advance(tally, line) end
+      if line.action <= PEEK and tally.used + line.need > line.limit then
+        all_fit, enforced_fit = false, enforced_fit and line.shadow
+      end
+    end
+    for index = first, last do
+      local line = lines[index]
+      local action, step = line.action, nil
+      if action == SPEND then
+        step = (all_fit or enforced_fit and not line.shadow) and steps.charge
+      elseif action ~= PEEK then
+        step = action == REFUND and steps.refund or action == FORCE and steps.charge or steps.reset
+      end
+      if step then
+        step(by_tag[line.tag], line)
+        changed = true
+      end
+    end
+    return enforced_fit, changed
+  end
+
+  local last_recipe, runs
+
+  -- The value after a recipe's spends, and when all of it has expired. Nothing if it needs no write,
+  -- and a third result if Redis gave an error.
+  return function(key, value, recipe, first_run)
+    if recipe ~= last_recipe then last_recipe, runs = recipe, read_runs(recipe, first_run) end
+    local tallies, by_tag = load_tallies(value)
+    local any_changed = false
+    for _, lines in ipairs(runs) do
+      for _ = 1, lines.repeats do
+        local passed, changed = decide_together(tallies, by_tag, lines, 1, lines.floods)
+        if passed then
+          changed = select(2, decide_together(tallies, by_tag, lines, lines.floods + 1, #lines)) or changed
+        end
+        -- The rest of the run would meet the same buckets, and change them as little.
+        if not changed then break end
+        any_changed = true
+      end
+    end
+    -- A key that has lost its expiry is written again even if nothing was spent.
+    local life = value and not any_changed and redis.pcall('PTTL', key)
+    if type(life) == 'table' then return nil, nil, life end
+    if any_changed or life == -1 then return save_tallies(tallies) end
+  end
 end
-replies[#keys + 1] = written
-return replies
