@@ -7,7 +7,7 @@ use tempfile::tempdir;
 
 use crate::{
     HOUR, HOURLY, MINUTE, SECOND, by_peer, serve,
-    support::{get, send},
+    support::{Logs, get, send},
 };
 
 /// A store whose app declares `hourly`, on a clock that stands still.
@@ -15,7 +15,7 @@ async fn load(contents: impl AsRef<[u8]>) -> Result<Store, ConfigError> {
     let directory = tempdir().unwrap();
     let path = directory.path().join("limits.toml");
     fs::write(&path, contents).unwrap();
-    let store = Store::memory().clock(&TestClock::new()).await;
+    let store = Store::memory().clock(TestClock::new()).await;
     drop(by_peer(&store, [HOURLY]));
     store.watch(path).await.map(|()| store)
 }
@@ -138,5 +138,15 @@ async fn a_path_that_is_no_file_is_named() {
     for (path, cause) in [(&*absent, "No such file"), (directory.path(), "Is a directory")] {
         let error = store.watch(path).await.unwrap_err().to_string();
         assert!(error.starts_with(&format!("{}: {cause}", path.display())), "{error}");
+    }
+}
+
+#[actix_web::test]
+async fn an_empty_file_overrides_nothing_and_says_so() {
+    let logs = Logs::capture();
+    for (contents, times_said) in [("# none for now\n", 0), ("\n", 1)] {
+        let store = load(contents).await.unwrap();
+        assert_eq!(store.peek(HOURLY, 1).await.unwrap().limit(), 10);
+        assert_eq!(logs.count("the settings file is empty"), times_said);
     }
 }

@@ -128,7 +128,7 @@ async fn an_attack_logs_one_line_in_ten_seconds() {
 #[actix_web::test]
 async fn one_busy_limiter_does_not_silence_another() {
     let logs = Logs::capture();
-    let store = Store::memory().clock(&TestClock::new()).await;
+    let store = Store::memory().clock(TestClock::new()).await;
     for name in ["public", "admin"] {
         let app = serve(by_peer(&store, [HOURLY.shadow()]).name(name)).await;
         served(&app, "/search", 30).await;

@@ -16,6 +16,8 @@ use crate::{
 const STEADY: Limiter = Limiter::sliding_window("steady", 12, MINUTE);
 const TRIAL: Limiter = Limiter::sliding_window("trial", 5, Duration::from_secs(20));
 
+type Mount = fn(&Store, Limiter) -> RateLimited;
+
 /// What a run of the same seeded traffic gave.
 struct Run {
     /// All that each client saw.
@@ -53,7 +55,7 @@ async fn shadow_foretells_enforcement(backend: fn() -> Backend) {
     let beside = |store: &Store, trial| by_peer(store, [STEADY, trial]);
     let as_flood = |store: &Store, trial| by_peer(store, [STEADY]).flood(trial);
     let without = run(backend(), |store| by_peer(store, [STEADY])).await;
-    let trials: [(fn(&Store, Limiter) -> RateLimited, Limiter); 5] = [
+    let trials: [(Mount, Limiter); 5] = [
         (beside, TRIAL),
         (beside, TRIAL.global()),
         (beside, Limiter::token_bucket("trial", 3, 1, 6 * SECOND)),

@@ -48,12 +48,16 @@ impl Snapshot {
         })
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.text.trim_start_matches('\u{feff}').trim().is_empty()
+    }
+
     /// Refuses what an interrupted write leaves. It may well parse: `limit = 2` is how
     /// `limit = 200` begins.
     pub(super) fn check_whole(&self, last_good: &Self) -> Result<(), ConfigError> {
         let lost = last_good.text.strip_prefix(&self.text).unwrap_or_default();
         let rest_of_line = lost.split_once('\n').map_or("", |(rest, _)| rest.trim());
-        if self.text.trim_start_matches('\u{feff}').trim().is_empty() {
+        if self.is_empty() {
             Err(self
                 .error(None, "the file is empty; to remove every override, leave a comment in it"))
         } else if !self.text.ends_with('\n') && !rest_of_line.is_empty() {

@@ -35,6 +35,10 @@ impl Store {
             .map_err(|cause| ConfigError::new(format!("the settings file {path:?}: {cause}")))?;
         let last_good = Snapshot::read(&path)?;
         last_good.apply(self)?;
+        if last_good.is_empty() {
+            // Replicas that were already running keep their settings, so this one may differ.
+            tracing::warn!(target: "rl_actix", path = %path.display(), "the settings file is empty, so nothing is overridden");
+        }
         let follower = Follower { store: Arc::downgrade(&self.0), path, last_good };
         let thread = thread::Builder::new().name("rl-actix-watch".into()).spawn(|| follower.run());
         thread.map(drop).map_err(|cause| {
