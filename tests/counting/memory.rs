@@ -29,6 +29,32 @@ async fn idle_callers_are_reclaimed_with_no_user_code() {
     wait_until("everyone to go", || store.callers_held() == 0);
 }
 
+/// Tables grow, shrink and move their callers about while these counts have to stay put.
+#[actix_web::test]
+async fn every_caller_keeps_its_own_counts_while_others_come_and_go() {
+    let clock = TestClock::new();
+    let store = Store::memory().max_keys(10_000).clock(&clock).await;
+    let limiters = [HUNDRED, Limiter::sliding_window("longer", 100, 2 * MINUTE)];
+    let mut random = fastrand::Rng::with_seed(1);
+    // For each caller and limiter, the rounds in which it spent a token.
+    let mut log = vec![[Vec::new(), Vec::new()]; 3_000];
+    let out = |log: &[u32], limiter: usize, round: u32| {
+        log.iter().filter(|&&spent| round - spent < [2, 4][limiter]).count() as u64
+    };
+    for (round, active) in (0..).zip([3_000, 3_000, 3_000, 40, 40, 40, 40, 40, 1_000, 5]) {
+        let is_held = |logs: &&[Vec<u32>; 2]| (0..2).any(|one| out(&logs[one], one, round) > 0);
+        let held = log.iter().filter(is_held).count();
+        wait_until("idle callers to go", || store.callers_held() == held);
+        for _ in 0..3 * active {
+            let (caller, limiter) = (random.usize(..active), random.usize(..2));
+            log[caller][limiter].push(round);
+            let decision = store.acquire(limiters[limiter], caller, 1).await.unwrap();
+            assert_eq!(decision.remaining(), 100 - out(&log[caller][limiter], limiter, round));
+        }
+        clock.advance(30 * SECOND);
+    }
+}
+
 #[actix_web::test]
 async fn a_peek_or_a_refusal_holds_no_caller() {
     let store = Store::memory().await;

@@ -2,12 +2,9 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::{MINUTE, START, kept::Kept, model::MONTHS};
+use super::{BUCKET, DAILY, START, WINDOW, kept::Kept, model::MONTHS};
 use crate::limiter::{Limiter, MAX_LIMIT, Period, Receipt, SECOND, bounds::DAY, micros};
 
-const WINDOW: Limiter = Limiter::sliding_window("window", 10, MINUTE);
-const BUCKET: Limiter = Limiter::token_bucket("bucket", 10, 10, MINUTE);
-const DAILY: Limiter = Limiter::calendar("daily", 10, Period::Day);
 const MONTHLY: Limiter = Limiter::calendar("monthly", 10, Period::Month);
 
 fn spend(tally: &mut Kept, limiter: &Limiter, cost: u64, now: u64) -> Receipt {

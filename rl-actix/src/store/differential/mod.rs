@@ -103,7 +103,11 @@ impl<'a> Run<'a> {
                 self.unsettled.clear();
                 vec![self.any_operation()]
             }
-            3..70 => vec![self.any_operation()],
+            3..65 => vec![self.any_operation()],
+            65..80 => {
+                let requests = self.traffic.everyones_request();
+                requests.into_iter().map(|lines| self.prepared(lines)).collect()
+            }
             _ => self.any_crowd(),
         };
         let count = operations.len();
@@ -206,6 +210,8 @@ async fn the_rust_and_the_lua_decide_alike() {
         while operations < OPERATIONS_PER_SEED {
             operations += run.step().await;
         }
+        // What the last operations left in Redis shows only when it is read.
+        run.write_every_bucket().await;
     }
     let (operations, calls) = (seen.0["operation"], server.script_calls() as usize);
     assert!(operations >= 100_000 && seen.0.values().all(|&count| count >= 300), "{seen:#?}");

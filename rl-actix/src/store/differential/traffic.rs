@@ -43,7 +43,10 @@ fn any_count(random: &mut Rng) -> u64 {
 }
 
 fn any_span(random: &mut Rng) -> u64 {
-    up_to(random, SHORTEST, &[SHORTEST, 1_200, SECOND, 60 * SECOND, DAY, 31 * DAY, LONGEST])
+    // Redis stores a slot's time in fewer bytes up to this.
+    const SHORT: u64 = 1 << 32;
+    let spans = [SHORTEST, 1_200, SECOND, 60 * SECOND, SHORT, 2 * SHORT, DAY, 31 * DAY, LONGEST];
+    up_to(random, SHORTEST, &spans)
 }
 
 fn any_limiter(random: &mut Rng, name: &'static str, span: u64) -> (Limiter, Option<Duration>) {
@@ -155,6 +158,26 @@ impl Traffic {
         lines
     }
 
+    /// One plain spend, made a few times by each caller, as an app's own rules are.
+    pub(super) fn everyones_request(&mut self) -> Vec<Vec<Line>> {
+        let mut asked = Vec::new();
+        for index in 0..self.limiters.len() {
+            let (limiter, _) = self.limiters[index];
+            if self.random.u8(..3) == 0 || (asked.is_empty() && index + 1 == self.limiters.len()) {
+                let origin = if index == 0 { Origin::Flood } else { Origin::App };
+                asked.push((limiter, self.any_cost(&limiter), origin));
+            }
+        }
+        let request = |turn: u64| {
+            let key = (turn % CALLERS).to_key();
+            asked
+                .iter()
+                .map(|&(limiter, cost, from)| Line::spend(limiter, key, cost, from))
+                .collect()
+        };
+        (0..self.random.u64(1..=3 * CALLERS)).map(request).collect()
+    }
+
     /// What settling a reservation asks: some of it back, or an excess.
     pub(super) fn any_difference(&mut self, line: &Line) -> (Action, u64) {
         match self.random.u8(..40) {
@@ -174,6 +197,8 @@ impl Traffic {
         match self.random.u8(..40) {
             0 => limit + 1,
             1 if !self.steady => limit,
+            // Redis stores a slot's count in fewer bytes under 256.
+            39 => self.random.u64(254..=256),
             2..10 if !self.steady => up_to(&mut self.random, 1, &[limit / 4]),
             _ => up_to(&mut self.random, 1, &[1, limit / 400, limit / 50]),
         }
