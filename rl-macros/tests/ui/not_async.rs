@@ -1,0 +1,12 @@
+use std::time::Duration;
+
+use rl_actix::{Limiter, rate_limited};
+
+const SEARCH: Limiter = Limiter::sliding_window("search", 20, Duration::from_secs(60));
+
+#[rate_limited(search)]
+fn handler() -> String {
+    String::new()
+}
+
+fn main() {}

@@ -1,0 +1,16 @@
+use std::time::Duration;
+
+use rl_actix::{Limiter, rate_limited};
+
+const SEARCH: Limiter = Limiter::sliding_window("search", 20, Duration::from_secs(60));
+
+struct Api;
+
+impl Api {
+    #[rate_limited(search)]
+    async fn handler(&self) -> String {
+        String::new()
+    }
+}
+
+fn main() {}
