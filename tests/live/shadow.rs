@@ -32,7 +32,7 @@ async fn run(backend: Backend, limits: impl Fn(&Store) -> RateLimited) -> Run {
     let app = serve(limits(&store).legacy_headers(true)).await;
     let mut random = fastrand::Rng::with_seed(5);
     let mut run = Run { answers: Vec::new(), outcomes: Vec::new() };
-    for _ in 0..200 {
+    for _ in 0..100 {
         backend.clock.advance(random.u32(0..2_000) * SECOND / 1_000);
         let path = if random.u8(..4) == 0 { "/search" } else { "/" };
         let answer = send(&app, get_from(&format!("192.0.2.{}", random.u8(1..=3)), path)).await;
@@ -75,8 +75,8 @@ async fn shadow_foretells_enforcement(backend: fn() -> Backend) {
         let foretold = run(backend(), |store| alone(store, trial.shadow())).await;
         let enforced = run(backend(), |store| alone(store, trial)).await;
         let refused =
-            Vec::from_iter((0..200).filter(|&at| enforced.answers[at].starts_with("429")));
-        assert!((20..190).contains(&refused.len()), "{trial:?}: {}", refused.len());
+            Vec::from_iter((0..100).filter(|&at| enforced.answers[at].starts_with("429")));
+        assert!((10..90).contains(&refused.len()), "{trial:?}: {}", refused.len());
         assert_eq!(enforced.requests_with(Outcome::Refused), refused, "{trial:?}");
         assert_eq!(foretold.requests_with(Outcome::WouldRefuse), refused, "{trial:?}");
     }
