@@ -5,6 +5,7 @@ mod calls;
 mod cluster;
 mod common;
 mod connecting;
+mod damaged;
 mod failover;
 mod load;
 mod outages;
