@@ -7,6 +7,7 @@ mod common;
 mod connecting;
 mod damaged;
 mod failover;
+mod format;
 mod load;
 mod outages;
 mod replicas;

@@ -231,8 +231,15 @@ fn connect_time(setup: &Setup) -> Duration {
 /// willing to run it, which a PING does not.
 async fn open(setup: &Setup, address: &Address) -> Result<MultiplexedConnection, Trouble> {
     let mut connection = setup.servers.connect(address).await?;
-    let probe = Call::default().command(&setup.prefix, [].iter(), None, true);
-    probe.exec_async(&mut connection).await.map_err(|error| Trouble::of(&error))?;
+    let probe = |with_source| Call::default().command(&setup.prefix, [].iter(), None, with_source);
+    // The digest first: a server that wants a password hangs up on a command as long as the source.
+    let outcome = match probe(false).exec_async(&mut connection).await {
+        Err(error) if error.code() == Some("NOSCRIPT") => {
+            probe(true).exec_async(&mut connection).await
+        }
+        outcome => outcome,
+    };
+    outcome.map_err(|error| Trouble::of(&error))?;
     Ok(connection)
 }
 
