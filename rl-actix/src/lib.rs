@@ -50,6 +50,9 @@ pub use rl_macros::rate_limited;
 pub use self::openapi::RateLimitDocs;
 #[cfg(feature = "redis")]
 pub use self::store::RedisOptions;
+#[cfg(all(fuzzing, feature = "redis"))]
+#[doc(hidden)]
+pub use self::store::fuzzing;
 pub use self::{
     caller::{Caller, ClientAddress, Key, KeyBy, ToKey, TrustedProxies, Unreadable},
     error::ConfigError,

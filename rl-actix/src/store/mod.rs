@@ -24,6 +24,8 @@ use arc_swap::ArcSwap;
 
 #[cfg(feature = "redis")]
 pub use self::redis::RedisOptions;
+#[cfg(all(fuzzing, feature = "redis"))]
+pub use self::redis::fuzzing;
 pub(crate) use self::{
     catalog::Catalog,
     clock::Clock,

@@ -8,6 +8,8 @@ mod batch;
 #[cfg(any(feature = "redis-cluster", feature = "redis-sentinel"))]
 mod discovery;
 mod flood;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod health;
 mod link;
 mod options;
