@@ -24,7 +24,7 @@ pages! {
     migrating: "docs/migrating.md",
     openapi: "docs/openapi.md",
     operations: "docs/operations.md",
-    openapi: "docs/openapi.md",
+    performance: "docs/performance.md",
     promises: "docs/promises.md",
     proxies: "docs/proxies.md",
     quotas: "docs/quotas.md",
