@@ -63,11 +63,11 @@ macro_rules! with_app {
                     $crate::apps::bare!().wrap_fn(|req, service| {
                         service.call(req).map_ok(|mut response| {
                             let headers = response.headers_mut();
-                            headers.insert(
+                            headers.append(
                                 const { HeaderName::from_static("ratelimit") },
                                 const { HeaderValue::from_static(r#""api";r=99;t=60"#) },
                             );
-                            headers.insert(
+                            headers.append(
                                 const { HeaderName::from_static("ratelimit-policy") },
                                 const { HeaderValue::from_static(r#""api";q=100;w=60"#) },
                             );

@@ -2,6 +2,8 @@
 
 use std::{fmt, net::IpAddr};
 
+use super::ip::Ip;
+
 /// The client's address as the rate limiter read it, or why it could not.
 ///
 /// As an extractor it gives a handler the caller that was metered, and never fails. It takes the
@@ -9,7 +11,7 @@ use std::{fmt, net::IpAddr};
 /// what a custom key resolved, else a `TrustedProxies` given as `.app_data(..)`, else the peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ClientAddress {
-    pub(super) found: Result<IpAddr, Unreadable>,
+    pub(super) found: Result<Ip, Unreadable>,
     pub(super) ipv6_prefix: u8,
 }
 
@@ -17,7 +19,7 @@ impl ClientAddress {
     /// The whole address, with an IPv4-mapped one as IPv4. `None` when there is a
     /// [`reason`](Self::reason).
     pub fn ip(&self) -> Option<IpAddr> {
-        self.found.ok()
+        self.found.ok().map(Ip::get)
     }
 
     /// Why there is no address. `None` when there is one.

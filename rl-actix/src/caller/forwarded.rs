@@ -5,6 +5,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use actix_web::http::header::{FORWARDED, HeaderName, X_FORWARDED_FOR};
 
+use super::ip::Ip;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Syntax {
     /// `X-Forwarded-For`: addresses between commas.
@@ -40,9 +42,9 @@ impl Syntax {
         split_from_right(line, b',', self == Self::Forwarded)
     }
 
-    /// The address that an entry names, with IPv4-mapped ones as IPv4.
+    /// The address that an entry names.
     #[inline]
-    pub(super) fn address(self, entry: &[u8]) -> Option<IpAddr> {
+    pub(super) fn address(self, entry: &[u8]) -> Option<Ip> {
         let node = match self {
             Self::List | Self::Single => entry,
             Self::Forwarded => for_value(entry)?,
@@ -51,7 +53,7 @@ impl Syntax {
                 is_port_suffix(port).then_some(host)?
             }
         };
-        parse_node(str::from_utf8(node).ok()?).map(|ip| ip.to_canonical())
+        parse_node(str::from_utf8(node).ok()?).map(Ip::from)
     }
 }
 

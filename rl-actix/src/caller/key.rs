@@ -3,6 +3,7 @@
 use std::{
     borrow::Cow,
     fmt::{self, Write as _},
+    hash::{Hash, Hasher},
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
     rc::Rc,
     sync::Arc,
@@ -11,12 +12,13 @@ use std::{
 use sha2::{Digest, Sha256};
 use smallvec::SmallVec;
 
-use super::{ClientAddress, Unreadable};
+use super::{ClientAddress, Unreadable, ip::Ip};
 
 pub(super) const DEFAULT_IPV6_PREFIX: u8 = 64;
 
 /// Anything longer is hashed. Part of the stored format, as are the numbers of [`Kind`].
 const CAPACITY: usize = 46;
+const WORDS: usize = (2 + CAPACITY) / 8;
 const DIGEST: usize = 16;
 
 /// Who is metered: text, an integer, an address, or a tuple of these.
@@ -33,14 +35,14 @@ const DIGEST: usize = 16;
 /// assert_ne!(Key::from("42"), Key::from(42));
 /// assert!(!Key::secret("sk_live_1").to_string().contains("sk_live"));
 /// ```
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Eq)]
 pub struct Key {
-    len: u8,
-    /// The kind, then `len - 1` bytes of payload, then zeros.
-    bytes: [u8; CAPACITY + 1],
+    /// As little-endian bytes: the length of kind and payload, the kind, the payload, then zeros.
+    /// Words, because an IPv4 address or a small number is then built and compared in one step.
+    words: [u64; WORDS],
 }
 
-/// The first byte of a key.
+/// What a key was made from.
 struct Kind;
 
 impl Kind {
@@ -58,9 +60,9 @@ impl Kind {
 
 impl Key {
     /// The one key of every [`global`](crate::Limiter::global) limiter.
-    pub(crate) const GLOBAL: Self = Self { len: 1, bytes: [Kind::GLOBAL; CAPACITY + 1] };
+    pub(crate) const GLOBAL: Self = Self::short(Kind::GLOBAL, 0, 0);
     /// Stands in for the request's caller until that is known. It never reaches a store.
-    pub(crate) const CALLER: Self = Self { len: 2, ..Self::GLOBAL };
+    pub(crate) const CALLER: Self = Self::short(Kind::GLOBAL, 1, 0);
 
     /// A key for an API key or token. It is hashed with SHA-256 at once, so no store or log sees
     /// it. A hash does not hide a value that can be guessed.
@@ -73,10 +75,16 @@ impl Key {
         if payload.len() > CAPACITY {
             return Self::hashed(kind, payload);
         }
-        let mut bytes = [0; CAPACITY + 1];
-        bytes[0] = kind;
-        bytes[1..=payload.len()].copy_from_slice(payload);
-        Self { len: payload.len() as u8 + 1, bytes }
+        let mut bytes = [[0; 8]; WORDS];
+        bytes[0][..2].copy_from_slice(&[payload.len() as u8 + 1, kind]);
+        bytes.as_flattened_mut()[2..][..payload.len()].copy_from_slice(payload);
+        Self { words: bytes.map(u64::from_le_bytes) }
+    }
+
+    /// `payload` is `size` little-endian bytes, at most 6.
+    #[inline]
+    const fn short(kind: u8, size: u64, payload: u64) -> Self {
+        Self { words: [size + 1 + ((kind as u64) << 8) + (payload << 16), 0, 0, 0, 0, 0] }
     }
 
     fn hashed(kind: u8, payload: &[u8]) -> Self {
@@ -85,11 +93,11 @@ impl Key {
     }
 
     #[inline]
-    fn address(ip: IpAddr, ipv6_prefix: u8) -> Self {
-        match ip.to_canonical() {
-            IpAddr::V4(ip) => Self::new(Kind::IPV4, &ip.octets()),
-            IpAddr::V6(ip) => {
-                let network = ip.to_bits() & (u128::MAX << (128 - ipv6_prefix));
+    fn address(ip: Ip, ipv6_prefix: u8) -> Self {
+        match ip.v4() {
+            Some(bits) => Self::short(Kind::IPV4, 4, bits.swap_bytes().into()),
+            None => {
+                let network = ip.0 & (u128::MAX << (128 - ipv6_prefix));
                 let mut payload = [ipv6_prefix; 17];
                 payload[..16].copy_from_slice(&network.to_be_bytes());
                 Self::new(Kind::IPV6, &payload)
@@ -109,21 +117,45 @@ impl Key {
         }
         let mut payload = SmallVec::<[u8; 128]>::new();
         for part in parts {
-            payload.push(part.len);
-            payload.extend_from_slice(part.as_bytes());
+            payload.extend_from_slice(&part.bytes().as_flattened()[..=part.len()]);
         }
         Self::new(Kind::TUPLE, &payload)
     }
 
     #[inline]
-    pub(crate) fn as_bytes(&self) -> &[u8] {
-        &self.bytes[..self.len.into()]
+    fn len(&self) -> usize {
+        usize::from(self.words[0] as u8)
+    }
+
+    fn bytes(&self) -> [[u8; 8]; WORDS] {
+        self.words.map(u64::to_le_bytes)
+    }
+
+    /// The words that the key fills. No two keys have the same.
+    #[inline]
+    pub(crate) fn words(&self) -> &[u64] {
+        &self.words[..=self.len() / 8]
     }
 
     /// The reason, if this key was made from a [`ClientAddress`] that has no address.
     #[inline]
     pub(crate) fn unreadable(&self) -> Option<Unreadable> {
-        (self.bytes[0] == Kind::UNREADABLE).then(|| Unreadable::ALL[usize::from(self.bytes[1])])
+        let [_, kind, reason, ..] = self.words[0].to_le_bytes();
+        (kind == Kind::UNREADABLE).then(|| Unreadable::ALL[usize::from(reason)])
+    }
+}
+
+impl PartialEq for Key {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        self.words[0] == other.words[0] && (self.len() < 8 || self.words == other.words)
+    }
+}
+
+impl Hash for Key {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.words().iter().for_each(|&word| state.write_u64(word));
     }
 }
 
@@ -164,7 +196,7 @@ fn write_key(key: &[u8], f: &mut fmt::Formatter<'_>) -> fmt::Result {
 
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write_key(self.as_bytes(), f)
+        write_key(&self.bytes().as_flattened()[1..=self.len()], f)
     }
 }
 
@@ -252,10 +284,10 @@ keys!([i128], |&n| {
     Key::number(kind, n.unsigned_abs())
 });
 keys!([Ipv4Addr, Ipv6Addr], |&ip| IpAddr::from(ip).to_key());
-keys!([IpAddr], |&ip| Key::address(ip, DEFAULT_IPV6_PREFIX));
+keys!([IpAddr], |&ip| Key::address(ip.into(), DEFAULT_IPV6_PREFIX));
 keys!([ClientAddress], |client| match client.found {
     Ok(ip) => Key::address(ip, client.ipv6_prefix),
-    Err(reason) => Key::new(Kind::UNREADABLE, &[reason as u8]),
+    Err(reason) => Key::short(Kind::UNREADABLE, 1, reason as u64),
 });
 keys!(<A, B> (A, B), |(a, b)| Key::tuple(&[a.to_key(), b.to_key()]));
 keys!(<A, B, C> (A, B, C), |(a, b, c)| Key::tuple(&[a.to_key(), b.to_key(), c.to_key()]));

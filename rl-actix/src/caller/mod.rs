@@ -2,6 +2,7 @@
 
 mod address;
 mod forwarded;
+mod ip;
 mod key;
 mod key_by;
 mod proxies;

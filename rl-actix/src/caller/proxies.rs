@@ -1,14 +1,14 @@
 //! Which peers may speak for a client, and the walk that finds that client.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{net::{IpAddr, SocketAddr}, sync::Arc};
 
 use actix_web::{
     dev::RequestHead,
     http::header::{HeaderName, X_FORWARDED_FOR},
 };
-use ipnet::{IpNet, Ipv4Net};
+use ipnet::IpNet;
 
-use super::{ClientAddress, Unreadable, forwarded::Syntax, key::DEFAULT_IPV6_PREFIX};
+use super::{ClientAddress, Unreadable, forwarded::Syntax, ip::{Ip, Range}, key::DEFAULT_IPV6_PREFIX};
 use crate::{ConfigError, error::or_panic};
 
 const MAX_HOPS: usize = 64;
@@ -42,7 +42,7 @@ pub struct TrustedProxies {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Remark {
     /// Any header that this peer sent was ignored.
-    UntrustedPeer(IpAddr),
+    UntrustedPeer(Ip),
     /// A trusted peer named no client, so it is the caller.
     NoHeader,
     /// A single-address header named a trusted proxy. That is the caller, or anyone who shares a
@@ -134,9 +134,12 @@ impl TrustedProxies {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(&self, head: &RequestHead) -> (ClientAddress, Option<Remark>) {
-        let peer = head.peer_addr.map(|peer| peer.ip().to_canonical());
+        let peer = head.peer_addr.as_ref().map(|peer| match peer {
+            SocketAddr::V4(peer) => Ip::from(IpAddr::V4(*peer.ip())),
+            SocketAddr::V6(peer) => Ip::from(IpAddr::V6(*peer.ip())),
+        });
         let (found, remark) = match peer {
             Some(ip) if !self.networks.contains(ip) => (Ok(ip), Some(Remark::UntrustedPeer(ip))),
             None if !self.unix_socket => (Err(Unreadable::NoPeer), None),
@@ -152,7 +155,7 @@ impl TrustedProxies {
     }
 
     /// `None` if the header has no entry.
-    fn walk(&self, head: &RequestHead) -> Option<Result<IpAddr, Unreadable>> {
+    fn walk(&self, head: &RequestHead) -> Option<Result<Ip, Unreadable>> {
         let mut passed = 0;
         for line in head.headers.get_all(&self.header).rev() {
             for entry in self.syntax.entries(line.as_bytes()) {
@@ -179,7 +182,7 @@ impl TrustedProxies {
 /// A checked list of trusted ranges.
 #[derive(Clone, Debug, serde::Deserialize)]
 #[serde(try_from = "Vec<String>")]
-pub(crate) struct Networks(Arc<[IpNet]>);
+pub(crate) struct Networks(Arc<[Range]>);
 
 impl Networks {
     pub(crate) fn new(
@@ -190,8 +193,8 @@ impl Networks {
     }
 
     #[inline]
-    fn contains(&self, ip: IpAddr) -> bool {
-        self.0.iter().any(|network| network.contains(&ip))
+    fn contains(&self, ip: Ip) -> bool {
+        self.0.iter().any(|network| network.contains(ip))
     }
 }
 
@@ -203,7 +206,7 @@ impl TryFrom<Vec<String>> for Networks {
     }
 }
 
-fn parse_network(entry: &str) -> Result<IpNet, ConfigError> {
+fn parse_network(entry: &str) -> Result<Range, ConfigError> {
     let refuse = |cause: &str| ConfigError::new(format!("trusted proxy {entry:?} {cause}"));
     let typo = || {
         refuse(
@@ -223,11 +226,5 @@ fn parse_network(entry: &str) -> Result<IpNet, ConfigError> {
             network.trunc()
         )));
     }
-    // Addresses are compared unmapped, so a mapped range has to be as well.
-    Ok(match (address, address.to_canonical()) {
-        (IpAddr::V6(_), IpAddr::V4(unmapped)) => {
-            Ipv4Net::new_assert(unmapped, network.prefix_len() - 96).into()
-        }
-        _ => network,
-    })
+    Ok(network.into())
 }

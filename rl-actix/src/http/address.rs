@@ -52,15 +52,15 @@ impl FromRequest for ClientAddress {
 }
 
 /// Reads the address, and says once what looks like a wrong setting.
-#[inline]
+#[inline(always)]
 pub(super) fn read(trusted: &TrustedProxies, req: &HttpRequest, live: &Live) -> ClientAddress {
     let (address, remark) = trusted.read(req.head());
     let header = &trusted.header;
     match remark {
         Some(Remark::UntrustedPeer(peer))
-            if live.said.has_room_for_peers() && req.headers().contains_key(header) && live.said.first_from(peer) =>
+            if live.said.has_room_for_peers() && req.headers().contains_key(header) =>
         {
-            warn_of_untrusted(trusted, peer);
+            warn_of_untrusted(trusted, peer.get(), live);
         }
         Some(Remark::NoHeader) => live.said.warn(
             Topic::NoHeader,
@@ -76,7 +76,10 @@ pub(super) fn read(trusted: &TrustedProxies, req: &HttpRequest, live: &Live) -> 
 }
 
 #[cold]
-fn warn_of_untrusted(trusted: &TrustedProxies, peer: IpAddr) {
+fn warn_of_untrusted(trusted: &TrustedProxies, peer: IpAddr, live: &Live) {
+    if !live.said.first_from(peer) {
+        return;
+    }
     tracing::warn!(
         target: "rl_actix",
         "ignoring `{}` from {peer}, which is not a trusted proxy; if it is yours, add it to `TrustedProxies`",

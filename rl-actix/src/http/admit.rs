@@ -3,15 +3,16 @@
 use actix_web::{Error, HttpRequest};
 use smallvec::SmallVec;
 
-use super::{RateLimitError, tab::is_routed, visit::Visit};
-use crate::{
-    Caller,
-    store::{Line, Status, Topic},
+use super::{
+    tab::Book,
+    visit::Visit,
 };
+use crate::{Caller, store::{Line, Status}};
 
 /// How far admission got without waiting for anything.
 pub(super) enum Admission {
-    Done(Result<(), RateLimitError>),
+    Admitted,
+    Refused(Error),
     /// It goes on in [`Visit::admit_later`].
     Later(Rest),
 }
@@ -24,20 +25,19 @@ pub(super) enum Rest {
 }
 
 impl Visit {
-    #[inline]
-    pub(super) fn admit(&self, req: &HttpRequest, now: u64) -> Admission {
-        let count = self.lines_due(req);
-        if count == 0 {
-            return Admission::Done(Ok(()));
-        }
-        match self.caller_now(req) {
-            Some(Ok(caller)) => {
-                let admission = self.charge(&caller, count, now);
-                self.remember(caller);
-                admission
+    pub(super) fn admit(&self, req: &HttpRequest) -> Admission {
+        let rules = &*self.rules;
+        let count = if rules.meters_all { rules.prepared.len() } else { self.lines_due(req) };
+        let known = if count > 0 { self.find_caller_now(req) } else { Ok(false) };
+        let now = self.arrive();
+        match known {
+            Ok(true) => self.charge(count, now),
+            Ok(false) if count == 0 => Admission::Admitted,
+            Ok(false) => Admission::Later(Rest::Lookup(count)),
+            Err(error) => {
+                self.note_refusal();
+                Admission::Refused(error)
             }
-            Some(Err(error)) => Admission::Done(Err(error)),
-            None => Admission::Later(Rest::Lookup(count)),
         }
     }
 
@@ -46,9 +46,10 @@ impl Visit {
             match rest {
                 Rest::Store(first) => break first,
                 Rest::Lookup(count) => {
-                    let caller = self.caller(req).await?;
-                    match self.charge(&caller, count, self.store().0.clock.now()) {
-                        Admission::Done(verdict) => return Ok(verdict?),
+                    self.find_caller(req).await?;
+                    match self.charge(count, self.store().0.clock.now()) {
+                        Admission::Admitted => return Ok(()),
+                        Admission::Refused(error) => return Err(error),
                         Admission::Later(next) => rest = next,
                     }
                 }
@@ -58,7 +59,7 @@ impl Visit {
             self.tab.book.borrow_mut().lines.drain(first..).collect();
         self.decide(&mut lines).await;
         self.tab.book.borrow_mut().lines.extend_from_slice(&lines);
-        Ok(self.verdict(first)?)
+        self.verdict(first)
     }
 
     /// How many of the rule set's lines the request spends: none, flood alone, or all.
@@ -69,9 +70,6 @@ impl Visit {
         if options.exclude.excludes(path) {
             return 0;
         }
-        if options.flood.is_some() {
-            self.check_flood_mounting(req);
-        }
         if options.include.includes(path) && !options.skip_if.iter().any(|skip| skip(req)) {
             self.rules.prepared.len()
         } else {
@@ -79,58 +77,61 @@ impl Visit {
         }
     }
 
-    #[inline]
-    fn check_flood_mounting(&self, req: &HttpRequest) {
-        let said = &self.rules.live.said;
-        if self.layer > 0 && self.tab.book.borrow().lines.iter().any(Line::is_flood) {
-            said.warn(Topic::FloodTwice, "two rule sets on one request each have a flood limit; keep it on the outer one only");
-        } else if is_routed(req) {
-            said.warn(
-                Topic::FloodBehindRouting,
-                "a flood limit is mounted on a scope or resource, so requests to other paths never spend it; wrap the `App` with it",
-            );
-        }
-    }
-
-    #[inline]
-    fn charge(&self, caller: &Caller, count: usize, now: u64) -> Admission {
+    /// Spends the first `count` lines as the caller that was found.
+    #[inline(always)]
+    fn charge(&self, count: usize, now: u64) -> Admission {
         let (rules, store) = (&*self.rules, self.store());
-        let Some(key) = caller.key else {
+        let mut book = self.tab.book.borrow_mut();
+        let Book { layers, lines, as_planned, .. } = &mut *book;
+        let caller = &layers[usize::from(self.layer)].caller;
+        let Some(key) = &caller.key else {
             rules.reporter.report_no_caller(store, &rules.live, &rules.declared[..count]);
-            return Admission::Done(Ok(()));
+            return Admission::Admitted;
         };
-        let mut borrowed = self.tab.book.borrow_mut();
-        let book = &mut *borrowed;
-        let first = book.lines.len();
+        let first = lines.len();
         if caller.has_own_limits() {
-            book.lines.extend_from_slice(&rules.declared[..count]);
-            for line in &mut book.lines[first..] {
-                self.bind(line, caller);
-            }
-            rules.live.prepare(&mut book.lines[first..]);
+            self.add_own_lines(caller, count, lines);
         } else {
-            book.lines.extend_from_slice(&rules.prepared[..count]);
-            book.lines[first..].iter_mut().for_each(|line| self.address_to(line, key));
+            lines.extend_from_slice(&rules.prepared[..count]);
+            lines[first..].iter_mut().for_each(|line| self.address_to(line, key));
         }
-        book.as_planned =
-            self.layer == 0 && count == rules.prepared.len() && !caller.has_own_limits();
-        let lines = &mut book.lines[first..];
-        store.decide_now(lines, now);
-        let arrival = book.layers[usize::from(self.layer)].arrival;
-        let later = lines.iter().any(|line| line.status == Status::Pending)
-            || store.worth_waiting(lines, arrival).is_some();
-        drop(borrowed);
-        if later {
-            Admission::Later(Rest::Store(first))
-        } else {
-            Admission::Done(self.verdict(first))
+        *as_planned = self.layer == 0 && count == rules.prepared.len() && !caller.has_own_limits();
+        let lines = &mut lines[first..];
+        store.decide_now(key, lines, now);
+        if lines.iter().all(Line::is_granted) {
+            rules.reporter.report_granted(store, &rules.live, lines);
+            return Admission::Admitted;
         }
+        drop(book);
+        self.weigh(first)
     }
 
-    #[inline]
-    fn verdict(&self, first: usize) -> Result<(), RateLimitError> {
+    #[inline(never)]
+    fn add_own_lines(&self, caller: &Caller, count: usize, lines: &mut Vec<Line>) {
+        let first = lines.len();
+        for line in &self.rules.declared[..count] {
+            self.bind(lines.push_mut(*line), caller);
+        }
+        self.rules.live.prepare(&mut lines[first..]);
+    }
+
+    /// Goes on with a spend that was not granted outright.
+    #[inline(never)]
+    fn weigh(&self, first: usize) -> Admission {
+        let book = self.tab.book.borrow();
+        let (lines, arrival) = (&book.lines[first..], book.layers[usize::from(self.layer)].arrival);
+        if lines.iter().any(|line| line.status == Status::Pending)
+            || self.store().worth_waiting(lines, arrival).is_some()
+        {
+            return Admission::Later(Rest::Store(first));
+        }
+        drop(book);
+        self.verdict(first).map_or_else(Admission::Refused, |()| Admission::Admitted)
+    }
+
+    fn verdict(&self, first: usize) -> Result<(), Error> {
         let verdict = self.conclude(&self.tab.book.borrow().lines[first..]);
-        verdict.inspect_err(|_| self.note_refusal())
+        Ok(verdict.inspect_err(|_| self.note_refusal())?)
     }
 
     /// Earlier spends are now to be refunded.

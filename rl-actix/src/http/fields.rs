@@ -30,105 +30,117 @@ pub const EXPOSED_HEADERS: [&str; 6] = [
     "x-ratelimit-reset",
 ];
 
-/// What one answer states.
-#[derive(Clone)]
-pub(super) struct Fields {
-    rate_limit: HeaderValue,
+/// Which of a request's lines its answer states, and their `RateLimit-Policy`.
+pub(super) struct Plan {
+    stated: Stated,
     policy: Option<HeaderValue>,
-    /// The limit, remainder and reset of the policy with least left.
-    legacy: Option<[u64; 3]>,
 }
 
-type Stated<'a> = SmallVec<[&'a Line; 4]>;
+/// Indices of lines.
+type Stated = SmallVec<[usize; 4]>;
 
-impl Fields {
-    /// `None` if there is nothing to state. `planned` is the policy field, if it is already known.
-    #[inline]
-    pub(super) fn new(lines: &[Line], planned: Option<&HeaderValue>, legacy: bool) -> Option<Self> {
-        let stated = match lines.iter().find(|line| line.is_flood() && line.refuses()) {
-            Some(flood) => Stated::from_iter(Some(flood).filter(|flood| !flood.limiter.hidden)),
+impl Plan {
+    /// For any request that is served under exactly these lines.
+    pub(super) fn ahead(prepared: &[Line]) -> Self {
+        let plan = Self::new(prepared, choose(prepared, |line| line.status == Status::Pending));
+        // A copy, because a value that is kept would pin the buffer that it was cut from.
+        let copy = |policy: HeaderValue| HeaderValue::from_bytes(policy.as_bytes()).ok();
+        Self { policy: plan.policy.and_then(copy), ..plan }
+    }
+
+    /// For lines that have been decided.
+    pub(super) fn after(lines: &[Line]) -> Self {
+        let stated = match lines.iter().position(|line| line.is_flood() && line.refuses()) {
+            Some(flood) => Stated::from_iter(Some(flood).filter(|_| !lines[flood].limiter.hidden)),
             None => choose(lines, |line| {
                 line.status == Status::Decided
                     || (line.status == Status::Failed && !line.fails_closed())
             }),
         };
-        let reset = |line: &Line| line.reading.reset_after.div_ceil(SECOND);
-        let rate_limit = render(stated.iter().copied(), |line, field| {
-            parameter(field, b";r=", line.remaining());
-            parameter(field, b";t=", reset(line));
-        })?;
-        let least = legacy
-            .then(|| stated.iter().min_by_key(|line| (line.remaining(), Reverse(reset(line)))))
-            .flatten();
-        Some(Self {
-            rate_limit,
-            policy: planned.cloned().or_else(|| render_policy(&stated)),
-            legacy: least.map(|line| [line.limiter.limit, line.remaining(), reset(line)]),
-        })
+        Self::new(lines, stated)
     }
 
-    #[inline]
-    pub(super) fn write(self, headers: &mut HeaderMap, live: &Live) {
-        put(headers, RATE_LIMIT, self.rate_limit, live);
-        if let Some(policy) = self.policy {
-            put(headers, POLICY, policy, live);
+    fn new(lines: &[Line], stated: Stated) -> Self {
+        Self { policy: render_policy(stated.iter().map(|&index| &lines[index])), stated }
+    }
+
+    pub(super) fn write(&self, lines: &[Line], legacy: bool, headers: &mut HeaderMap, live: &Live) {
+        let stated = || self.stated.iter().map(|&index| &lines[index]);
+        let reset = |line: &Line| line.reading.reset_after.div_ceil(SECOND);
+        if self.stated.is_empty() {
+            return;
         }
-        if let Some([limit, remaining, reset]) = self.legacy {
-            headers.insert(LIMIT, number(limit));
-            headers.insert(REMAINING, number(remaining));
-            headers.insert(RESET, number(reset));
+        let policy = self.policy.clone();
+        let rate_limit = render(stated(), |line, field| {
+            parameter(field, b"\";r=", line.remaining());
+            parameter(field, b";t=", reset(line));
+        });
+        if let Some(policy) = policy {
+            put(headers, || POLICY, policy, live);
+        }
+        if let Some(rate_limit) = rate_limit {
+            put(headers, || RATE_LIMIT, rate_limit, live);
+        }
+        if legacy
+            && let Some(least) = stated().min_by_key(|line| (line.remaining(), Reverse(reset(line))))
+        {
+            headers.insert(LIMIT, number(least.limiter.limit));
+            headers.insert(REMAINING, number(least.remaining()));
+            headers.insert(RESET, number(reset(least)));
         }
     }
 }
 
-/// The policy field of a request that is served under exactly these lines.
-pub(super) fn planned_policy(prepared: &[Line]) -> Option<HeaderValue> {
-    let policy = render_policy(&choose(prepared, |line| line.status == Status::Pending))?;
-    // A copy, because a value that is kept would pin the buffer that it was cut from.
-    HeaderValue::from_bytes(policy.as_bytes()).ok()
+/// Moves what [`Plan::write`] wrote in `ours` to an answer's own headers.
+pub(super) fn copy(ours: &HeaderMap, headers: &mut HeaderMap, live: &Live) {
+    for (name, value) in ours {
+        if name == RATE_LIMIT || name == POLICY {
+            put(headers, || name.clone(), value.clone(), live);
+        } else {
+            headers.insert(name.clone(), value.clone());
+        }
+    }
 }
 
 /// One line for each limiter, the one with least left: the route's first, then each rule set's
 /// from the inside out.
-#[inline]
-fn choose(lines: &[Line], consulted: impl Fn(&Line) -> bool) -> Stated<'_> {
-    let mut shown: Stated<'_> = Stated::new();
+fn choose(lines: &[Line], consulted: impl Fn(&Line) -> bool) -> Stated {
+    let mut shown = Stated::new();
     let rank = |line: &Line| match line.origin {
         Origin::Flood | Origin::App => line.layer,
         Origin::Route(_) | Origin::Direct => u8::MAX,
     };
-    for line in lines {
+    for (index, line) in lines.iter().enumerate() {
         if line.is_flood() || line.limiter.hidden || line.limiter.shadow || !consulted(line) {
             continue;
         }
-        let twin = shown.iter().position(|other| other.limiter.id == line.limiter.id);
-        let least =
-            twin.map(|twin| shown.remove(twin)).filter(|twin| twin.remaining() < line.remaining());
-        let place = shown.iter().position(|other| rank(other) < rank(line));
-        match place {
-            Some(place) => shown.insert(place, least.unwrap_or(line)),
-            None => shown.push(least.unwrap_or(line)),
-        }
+        let twin = shown.iter().position(|&other| lines[other].limiter.id == line.limiter.id);
+        let least = twin
+            .map(|twin| shown.remove(twin))
+            .filter(|&twin| lines[twin].remaining() < line.remaining());
+        let place = shown.iter().position(|&other| rank(&lines[other]) < rank(line));
+        shown.insert(place.unwrap_or(shown.len()), least.unwrap_or(index));
     }
     shown
 }
 
 /// A token bucket has no quota to state, and the draft has no way to spell a window under 1 s.
-fn render_policy(stated: &[&Line]) -> Option<HeaderValue> {
+fn render_policy<'a>(stated: impl Iterator<Item = &'a Line>) -> Option<HeaderValue> {
     let has_policy = |line: &&Line| match line.limiter.algorithm {
         Algorithm::SlidingWindow => line.limiter.span >= SECOND,
         Algorithm::TokenBucket => false,
         Algorithm::Day | Algorithm::Month => true,
     };
-    render(stated.iter().copied().filter(has_policy), |line, field| {
-        parameter(field, b";q=", line.limiter.limit);
+    render(stated.filter(has_policy), |line, field| {
+        parameter(field, b"\";q=", line.limiter.limit);
         if line.limiter.algorithm == Algorithm::SlidingWindow {
             parameter(field, b";w=", line.limiter.span.div_ceil(SECOND));
         }
     })
 }
 
-/// A structured list of the lines' names, which need no escaping. `None` if it is empty.
+/// A structured list of the lines' names, which need no escaping. `parameters` closes each name's
+/// quotes. `None` if it is empty.
 #[inline]
 fn render<'a>(
     lines: impl Iterator<Item = &'a Line>,
@@ -141,7 +153,6 @@ fn render<'a>(
             }
             field.extend_from_slice(b"\"");
             field.extend_from_slice(line.limiter.name.as_bytes());
-            field.extend_from_slice(b"\"");
             parameters(line, field);
         }
     })
@@ -163,33 +174,30 @@ fn build(fill: impl FnOnce(&mut BytesMut)) -> Option<HeaderValue> {
     thread_local! {
         static BUFFER: RefCell<BytesMut> = RefCell::new(BytesMut::with_capacity(8_192));
     }
-    let bytes = BUFFER.with_borrow_mut(|buffer| {
+    BUFFER.with_borrow_mut(|buffer| {
         buffer.reserve(256);
         fill(buffer);
-        (!buffer.is_empty()).then(|| buffer.split().freeze())
-    })?;
-    HeaderValue::from_maybe_shared(bytes).ok()
+        if buffer.is_empty() { None } else { HeaderValue::from_maybe_shared(buffer.split().freeze()).ok() }
+    })
 }
 
-#[inline]
-fn put(headers: &mut HeaderMap, name: HeaderName, ours: HeaderValue, live: &Live) {
-    let theirs = headers.insert(name.clone(), ours);
-    if !theirs.is_empty() {
-        keep(headers, name, theirs, live);
+/// `name` is a function because a clone of even a constant name is an indirect call.
+#[inline(always)]
+fn put(headers: &mut HeaderMap, name: impl Fn() -> HeaderName, ours: HeaderValue, live: &Live) {
+    let names = headers.len_keys();
+    headers.append(name(), ours);
+    if headers.len_keys() == names {
+        join(headers, name(), live);
     }
 }
 
-/// Adds a handler's or an upstream's own items after ours. A line that is not a structured list is
-/// left out, since clients would drop the whole field for it.
+/// Makes one line of ours, which is the last, and then a handler's or an upstream's own items. A
+/// line that is not a structured list is left out, since clients would drop the whole field for it.
 #[cold]
-fn keep(
-    headers: &mut HeaderMap,
-    name: HeaderName,
-    theirs: impl Iterator<Item = HeaderValue>,
-    live: &Live,
-) {
-    let Some(field) = headers.get_mut(&name) else { return };
-    let mut joined = field.as_bytes().to_vec();
+fn join(headers: &mut HeaderMap, name: HeaderName, live: &Live) {
+    let mut theirs: Vec<_> = headers.remove(&name).collect();
+    let Some(ours) = theirs.pop() else { return };
+    let mut joined = ours.as_bytes().to_vec();
     for line in theirs {
         let items = line.as_bytes().trim_ascii();
         if sfv::Parser::new(items).parse_list_with_visitor(sfv::visitor::Ignored).is_err() {
@@ -202,7 +210,5 @@ fn keep(
             joined.extend_from_slice(items);
         }
     }
-    if let Ok(joined) = HeaderValue::from_bytes(&joined) {
-        *field = joined;
-    }
+    headers.insert(name, HeaderValue::from_bytes(&joined).unwrap_or(ours));
 }

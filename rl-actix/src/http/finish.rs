@@ -1,9 +1,9 @@
 //! What happens once the answer's status is known: refunds, then the fields.
 
-use actix_web::{Error, HttpRequest, dev::ServiceResponse, http::StatusCode};
+use actix_web::{Error, HttpRequest, dev::ServiceResponse, http::{StatusCode, header::HeaderMap}};
 use smallvec::SmallVec;
 
-use super::{fields::Fields, visit::Visit};
+use super::{fields::{self, Plan}, visit::Visit};
 use crate::{
     StoreError,
     store::{Line, Origin},
@@ -49,9 +49,18 @@ impl Visit {
         answer
     }
 
-    /// `None` if the answer can go out with no store call.
-    #[inline]
-    pub(super) fn refund_due<B>(&self, answer: &Answer<B>) -> Option<Refund> {
+    /// As [`finish`](Self::finish) if no refund is due. If one is, it does nothing and says so.
+    #[inline(always)]
+    pub(super) fn finish_now<B>(&self, answer: &mut Answer<B>) -> bool {
+        let done = self.refund_due(answer).is_none();
+        if done {
+            self.state(answer);
+        }
+        done
+    }
+
+    #[inline(always)]
+    fn refund_due<B>(&self, answer: &Answer<B>) -> Option<Refund> {
         let (options, status) = (&self.rules.options, status_of(answer));
         let book = self.tab.book.borrow();
         let unadmitted = || match status {
@@ -96,30 +105,45 @@ impl Visit {
     }
 
     /// The outermost rule set writes the fields for all.
-    #[inline]
-    pub(super) fn state<B>(&self, answer: &mut Answer<B>) {
+    #[inline(always)]
+    fn state<B>(&self, answer: &mut Answer<B>) {
         if self.layer > 0 {
             return;
         }
+        match answer {
+            Ok(response) => {
+                let head = response.response_mut().head_mut();
+                self.close(head.status, &mut head.headers);
+            }
+            Err(error) => self.close_on(error),
+        }
+    }
+
+    fn close(&self, status: StatusCode, headers: &mut HeaderMap) {
         let book = &mut *self.tab.book.borrow_mut();
         book.open = false;
-        if book.lines.is_empty() || status_of(answer) == StatusCode::SWITCHING_PROTOCOLS {
+        if status == StatusCode::SWITCHING_PROTOCOLS {
             return;
         }
         book.catch_up();
         let legacy = book.layers.iter().any(|layer| layer.rules.options.legacy_headers);
-        let planned = self.rules.policy.as_ref().filter(|_| book.as_planned);
-        let Some(fields) = Fields::new(&book.lines, planned, legacy) else { return };
-        match answer {
-            Ok(response) => fields.write(response.headers_mut(), &self.rules.live),
-            Err(error) => {
-                let live = self.rules.live.clone();
-                error.add_response_mapper(move |mut response| {
-                    fields.clone().write(response.headers_mut(), &live);
-                    response
-                });
-            }
+        let (lines, live) = (&book.lines, &self.rules.live);
+        if book.as_planned {
+            self.rules.plan.write(lines, legacy, headers, live);
+        } else {
+            Plan::after(lines).write(lines, legacy, headers, live);
         }
+    }
+
+    /// An error has no headers until it is turned into a response.
+    #[cold]
+    fn close_on(&self, error: &mut Error) {
+        let (mut ours, live) = (HeaderMap::new(), self.rules.live.clone());
+        self.close(error.as_response_error().status_code(), &mut ours);
+        error.add_response_mapper(move |mut response| {
+            fields::copy(&ours, response.headers_mut(), &live);
+            response
+        });
     }
 }
 

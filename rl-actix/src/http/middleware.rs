@@ -7,12 +7,13 @@ use std::{
     future::{Ready, ready},
     pin::Pin,
     rc::Rc,
-    task::{Context, Poll},
+    sync::Arc,
+    task::{Context, Poll, ready},
 };
 
 use actix_service::{Service, Transform, forward_ready};
 use actix_web::{
-    Error,
+    Error, HttpRequest,
     body::EitherBody,
     dev::{ServiceRequest, ServiceResponse},
 };
@@ -24,9 +25,10 @@ use super::{
     admit::{Admission, Rest},
     finish::Answer,
     rules::Rules,
-    tab::{Pool, Tab},
+    tab::{Layer, Pool, Tab},
     visit::Visit,
 };
+use crate::store::{Line, Live, Topic};
 
 impl<S, B> Transform<S, ServiceRequest> for RateLimited
 where
@@ -74,29 +76,59 @@ struct Mount {
 
 impl Mount {
     #[inline]
-    fn enter(&self, req: &mut ServiceRequest, now: u64) -> Visit {
-        let tab = Tab::of(req.request()).unwrap_or_else(|| self.tabs.attach(req));
-        let rules = self.rules_for(&tab);
-        Visit::enter(tab, rules, now)
+    fn enter(&self, req: &mut ServiceRequest) -> Visit {
+        if let Some(tab) = Tab::of(req.request()) {
+            return self.join(tab, req.request());
+        }
+        let rules = self.rules(None, req.request());
+        Visit { tab: self.tabs.attach(req, &rules), rules, layer: 0 }
+    }
+
+    /// Adds a layer to the tab of an outer rule set.
+    #[inline(never)]
+    fn join(&self, tab: Rc<Tab>, req: &HttpRequest) -> Visit {
+        let mut book = tab.book.borrow_mut();
+        let outer = book.first_on(&self.declared.store);
+        let rules = self.rules(outer.map(|outer| &outer.rules.live), req);
+        let arrival = outer.map_or(u64::MAX, |outer| outer.arrival);
+        if rules.options.flood.is_some() && book.lines.iter().any(Line::is_flood) {
+            rules.live.said.warn(
+                Topic::FloodTwice,
+                "two rule sets on one request each have a flood limit; keep it on the outer one only",
+            );
+        }
+        let layer = book.layers.len() as u8;
+        book.layers.push(Layer::new(rules.clone(), arrival));
+        drop(book);
+        Visit { tab, rules, layer }
     }
 
     /// The rules under the version that an outer rule set saw, or else the newest.
-    #[inline]
-    fn rules_for(&self, tab: &Tab) -> Rc<Rules> {
-        let store = &self.declared.store;
-        let book = &mut *tab.book.borrow_mut();
-        book.open = true;
-        let outer = book.first_on(store).map(|layer| &layer.rules.live);
+    #[inline(always)]
+    fn rules(&self, outer: Option<&Arc<Live>>, req: &HttpRequest) -> Rc<Rules> {
         let fits = |rules: &&Rc<Rules>| match outer {
             Some(outer) => outer.version == rules.live.version,
-            None => store.is_current(&rules.live),
+            None => self.declared.store.is_current(&rules.live),
         };
-        if let Some(rules) = self.rules.borrow().as_ref().filter(fits) {
-            return rules.clone();
-        }
+        let known = self.rules.borrow().as_ref().filter(fits).cloned();
+        known.unwrap_or_else(|| self.renew_rules(outer, req))
+    }
+
+    #[cold]
+    fn renew_rules(&self, outer: Option<&Arc<Live>>, req: &HttpRequest) -> Rc<Rules> {
+        let store = &self.declared.store;
         let live = outer.cloned().unwrap_or_else(|| store.live());
         store.warn_of_unused_settings(&live);
-        self.rules.borrow_mut().insert(Rc::new(Rules::new(&self.declared, live))).clone()
+        let path = req.match_info();
+        let behind_routing = path.unprocessed().len() < path.as_str().len();
+        if behind_routing && self.declared.flood.is_some() {
+            live.said.warn(
+                Topic::FloodBehindRouting,
+                "a flood limit is mounted on a scope or resource, so requests to other paths never spend it; wrap the `App` with it",
+            );
+        }
+        let rules = Rc::new(Rules::new(&self.declared, live, behind_routing));
+        self.rules.borrow_mut().insert(rules).clone()
     }
 }
 
@@ -113,11 +145,10 @@ where
 
     #[inline]
     fn call(&self, mut req: ServiceRequest) -> Self::Future {
-        let now = self.mount.declared.store.0.clock.now();
-        let visit = self.mount.enter(&mut req, now);
-        let stage = match visit.admit(req.request(), now) {
-            Admission::Done(Ok(())) => Stage::Serving { inner: self.service.call(req) },
-            Admission::Done(Err(error)) => Stage::Refusing { refused: Some((req, error.into())) },
+        let visit = self.mount.enter(&mut req);
+        let stage = match visit.admit(req.request()) {
+            Admission::Admitted => Stage::Serving { inner: self.service.call(req) },
+            Admission::Refused(error) => Stage::Refusing { refused: Some(Box::new((req, error))) },
             Admission::Later(rest) => Stage::Waiting {
                 answer: Box::pin(serve_later(self.service.clone(), visit.clone(), req, rest)),
             },
@@ -160,7 +191,7 @@ pin_project! {
     #[project = StageProjection]
     enum Stage<F, B> {
         Serving { #[pin] inner: F },
-        Refusing { refused: Option<(ServiceRequest, Error)> },
+        Refusing { refused: Option<Box<(ServiceRequest, Error)>> },
         // For a lookup, Redis, a wait or a refund.
         Waiting { answer: LocalBoxFuture<'static, Answer<EitherBody<B>>> },
     }
@@ -172,27 +203,24 @@ impl<F: Future<Output = Answer<B>>, B: 'static> Future for RateLimitedFuture<F, 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        loop {
-            let mut answer = match this.stage.as_mut().project() {
-                StageProjection::Serving { inner } => {
-                    std::task::ready!(inner.poll(cx)).map(ServiceResponse::map_into_left_body)
-                }
-                StageProjection::Refusing { refused } => {
-                    let (req, error) =
-                        refused.take().expect("a future is not polled after it is done");
-                    refuse(req, error)
-                }
-                StageProjection::Waiting { answer } => return answer.as_mut().poll(cx),
-            };
-            if this.visit.refund_due(&answer).is_none() {
-                this.visit.state(&mut answer);
-                return Poll::Ready(answer);
+        let mut answer = match this.stage.as_mut().project() {
+            StageProjection::Serving { inner } => {
+                ready!(inner.poll(cx)).map(ServiceResponse::map_into_left_body)
             }
-            let visit = this.visit.clone();
-            this.stage.set(Stage::Waiting {
-                answer: Box::pin(async move { visit.finish(answer).await }),
-            });
+            StageProjection::Refusing { refused } => {
+                let (req, error) = *refused.take().expect("a future is not polled after it is done");
+                refuse(req, error)
+            }
+            StageProjection::Waiting { answer } => return answer.as_mut().poll(cx),
+        };
+        if this.visit.finish_now(&mut answer) {
+            return Poll::Ready(answer);
         }
+        let visit = this.visit.clone();
+        let mut answer = Box::pin(async move { visit.finish(answer).await });
+        let poll = answer.as_mut().poll(cx);
+        this.stage.set(Stage::Waiting { answer });
+        poll
     }
 }
 

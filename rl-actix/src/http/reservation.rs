@@ -100,7 +100,8 @@ impl Reservation {
             Ordering::Greater => held.line.ask(Action::Force, (used - reserved).min(MAX_LIMIT)),
             Ordering::Equal => return None,
         }
-        held.store.decide_now(std::slice::from_mut(&mut held.line), held.store.0.clock.now());
+        let (key, now) = (held.line.key, held.store.0.clock.now());
+        held.store.decide_now(&key, std::slice::from_mut(&mut held.line), now);
         if held.line.status == Status::Pending {
             return Some(held);
         }

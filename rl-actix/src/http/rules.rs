@@ -2,9 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use actix_web::http::header::HeaderValue;
-
-use super::{RateLimited, fields};
+use super::{RateLimited, fields::Plan};
 use crate::{
     Key, RuleSettings,
     caller::Source,
@@ -21,13 +19,17 @@ pub(super) struct Rules {
     pub(super) declared: Vec<Line>,
     /// The same, ready for any caller who has no limits of its own.
     pub(super) prepared: Vec<Line>,
-    /// `RateLimit-Policy` for a request that spends `prepared` and nothing else.
-    pub(super) policy: Option<HeaderValue>,
+    /// For a request that spends `prepared` and nothing else.
+    pub(super) plan: Plan,
     pub(super) reporter: Reporter,
+    /// It is mounted on a scope or a resource.
+    pub(super) behind_routing: bool,
+    /// No option looks at the request to exempt it.
+    pub(super) meters_all: bool,
 }
 
 impl Rules {
-    pub(super) fn new(options: &RateLimited, live: Arc<Live>) -> Self {
+    pub(super) fn new(options: &RateLimited, live: Arc<Live>, behind_routing: bool) -> Self {
         let mut options = options.clone();
         if let Some(settings) = live.settings.for_rule_set(&options.name) {
             apply(settings, &mut options, &live);
@@ -46,8 +48,10 @@ impl Rules {
         let mut prepared = declared.clone();
         live.prepare(&mut prepared);
         Self {
-            policy: fields::planned_policy(&prepared),
+            plan: Plan::ahead(&prepared),
             reporter: Reporter::new(options.name.clone()),
+            behind_routing,
+            meters_all: options.include.is_empty() && options.exclude.is_empty() && options.skip_if.is_empty(),
             options,
             live,
             declared,

@@ -47,10 +47,17 @@ pub(super) struct Book {
 
 pub(super) struct Layer {
     pub(super) rules: Rc<Rules>,
-    /// `None` until something needs it.
-    pub(super) caller: Option<Caller>,
+    /// Means nothing until `has_caller`, and that is only once something needs it.
+    pub(super) caller: Caller,
+    pub(super) has_caller: bool,
     /// On the clock of this layer's store.
     pub(super) arrival: u64,
+}
+
+impl Layer {
+    pub(super) fn new(rules: Rc<Rules>, arrival: u64) -> Self {
+        Self { rules, caller: Caller::exempt(), has_caller: false, arrival }
+    }
 }
 
 impl Tab {
@@ -59,26 +66,40 @@ impl Tab {
         req.app_data::<Rc<Self>>().cloned().or_else(|| req.extensions().get().cloned())
     }
 
-    /// Works wherever a request is, at the price of a few allocations.
-    pub(super) fn attach_new(req: &HttpRequest) -> Rc<Self> {
+    /// A tab with one layer. Works wherever a request is, at the price of a few allocations.
+    pub(super) fn attach_new(req: &HttpRequest, rules: &Rc<Rules>) -> Rc<Self> {
         let tab = Rc::<Self>::default();
+        tab.restart(rules);
         req.extensions_mut().insert(tab.clone());
         tab
     }
 
+    /// Leaves one layer, under `rules`, with nothing spent and no arrival time.
     #[inline]
-    fn clear(&self) {
+    fn restart(&self, rules: &Rc<Rules>) {
         self.address.set(None);
         let book = &mut *self.book.borrow_mut();
-        book.layers.clear();
+        match &mut book.layers[..] {
+            [layer] if Rc::ptr_eq(&layer.rules, rules) => {
+                (layer.has_caller, layer.arrival) = (false, u64::MAX);
+            }
+            _ => book.replace_layers(rules),
+        }
         book.lines.clear();
         book.settled = None;
         book.failures.clear();
-        (book.as_planned, book.refused, book.admitted_by_route) = (false, false, false);
+        (book.open, book.as_planned) = (true, false);
+        (book.refused, book.admitted_by_route) = (false, false);
     }
 }
 
 impl Book {
+    #[inline(never)]
+    fn replace_layers(&mut self, rules: &Rc<Rules>) {
+        self.layers.clear();
+        self.layers.push(Layer::new(rules.clone(), u64::MAX));
+    }
+
     /// The outermost layer on `store`: the request keeps its settings and its arrival time.
     #[inline]
     pub(super) fn first_on(&self, store: &Store) -> Option<&Layer> {
@@ -89,8 +110,13 @@ impl Book {
     #[inline]
     pub(super) fn catch_up(&mut self) {
         if let Some(settled) = self.settled.clone() {
-            settled.lock().drain(..).for_each(|line| self.refresh(&line));
+            self.take_in(&settled);
         }
+    }
+
+    #[inline(never)]
+    fn take_in(&mut self, settled: &Settled) {
+        settled.lock().drain(..).for_each(|line| self.refresh(&line));
     }
 
     /// Brings every line for the same bucket up to date with `latest`.
@@ -112,7 +138,7 @@ impl Book {
 /// allocates nothing.
 #[derive(Default)]
 pub(super) struct Pool {
-    slots: RefCell<Vec<(Rc<Extensions>, Rc<Tab>)>>,
+    slots: RefCell<Vec<Slot>>,
     cursor: Cell<usize>,
 }
 
@@ -122,37 +148,42 @@ impl Pool {
     const PROBES: usize = 4;
 
     #[inline]
-    pub(super) fn attach(&self, req: &mut ServiceRequest) -> Rc<Tab> {
+    pub(super) fn attach(&self, req: &mut ServiceRequest, rules: &Rc<Rules>) -> Rc<Tab> {
         // On a resource an outer layer may hold a clone of the request, and then adding app data
         // panics.
-        if is_routed(req.request()) {
-            return Tab::attach_new(req.request());
+        if rules.behind_routing {
+            return Tab::attach_new(req.request(), rules);
         }
+        let last = self.slots.borrow().get(self.cursor.get()).filter(|slot| is_free(slot)).cloned();
+        let (data, tab) = last.unwrap_or_else(|| self.another());
+        tab.restart(rules);
+        req.add_data_container(data);
+        tab
+    }
+
+    #[inline(never)]
+    fn another(&self) -> Slot {
         let mut slots = self.slots.borrow_mut();
         for _ in 0..Self::PROBES.min(slots.len()) {
-            let (data, tab) = &slots[self.cursor.get()];
-            if Rc::strong_count(data) == 1 && Rc::strong_count(tab) == 2 {
-                tab.clear();
-                req.add_data_container(data.clone());
-                return tab.clone();
-            }
             self.cursor.set((self.cursor.get() + 1) % slots.len());
+            if is_free(&slots[self.cursor.get()]) {
+                return slots[self.cursor.get()].clone();
+            }
         }
-        let tab = Rc::<Tab>::default();
-        let mut data = Extensions::new();
+        let (tab, mut data) = (Rc::<Tab>::default(), Extensions::new());
         data.insert(tab.clone());
-        let data = Rc::new(data);
-        req.add_data_container(data.clone());
+        let slot = (Rc::new(data), tab);
         if slots.len() < Self::MAX_SLOTS {
-            slots.push((data, tab.clone()));
+            slots.push(slot.clone());
         }
-        tab
+        slot
     }
 }
 
-/// The router has already matched some of the path.
+/// A tab, and app data that holds it.
+type Slot = (Rc<Extensions>, Rc<Tab>);
+
 #[inline]
-pub(super) fn is_routed(req: &HttpRequest) -> bool {
-    let path = req.match_info();
-    path.unprocessed().len() < path.as_str().len()
+fn is_free((data, tab): &Slot) -> bool {
+    Rc::strong_count(data) == 1 && Rc::strong_count(tab) == 2
 }

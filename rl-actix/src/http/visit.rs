@@ -1,6 +1,6 @@
 //! A request's passage through one rule set: who it is from, and spending on its behalf.
 
-use std::rc::Rc;
+use std::{cell::RefMut, rc::Rc};
 
 use actix_web::{Error, HttpRequest};
 
@@ -10,7 +10,7 @@ use super::{
     tab::{Layer, Tab},
 };
 use crate::{
-    Caller, Key, Store, StoreError, ToKey,
+    Caller, Key, Store, StoreError, ToKey, Unreadable,
     caller::Source,
     store::{Line, Topic},
 };
@@ -26,14 +26,13 @@ pub(super) struct Visit {
 }
 
 impl Visit {
+    /// Reads the clock. That is the request's arrival, unless an outer rule set saw it sooner.
     #[inline]
-    pub(super) fn enter(tab: Rc<Tab>, rules: Rc<Rules>, now: u64) -> Self {
-        let mut book = tab.book.borrow_mut();
-        let arrival = book.first_on(&rules.options.store).map_or(now, |outer| outer.arrival);
-        let layer = book.layers.len() as u8;
-        book.layers.push(Layer { rules: rules.clone(), caller: None, arrival });
-        drop(book);
-        Self { tab, rules, layer }
+    pub(super) fn arrive(&self) -> u64 {
+        let now = self.store().0.clock.now();
+        let arrival = &mut self.layer().arrival;
+        *arrival = now.min(*arrival);
+        now
     }
 
     /// The innermost middleware's visit, or else one to a rule set given as app data.
@@ -47,9 +46,11 @@ impl Visit {
         let options = req.app_data::<RateLimited>()?;
         let store = &options.store;
         store.0.catalog.declare_rule_set(&options.name);
-        let tab = Tab::attach_new(req);
-        tab.book.borrow_mut().from_app_data = true;
-        Some(Self::enter(tab, Rc::new(Rules::new(options, store.live())), store.0.clock.now()))
+        let rules = Rc::new(Rules::new(options, store.live(), true));
+        let visit = Self { tab: Tab::attach_new(req, &rules), rules, layer: 0 };
+        visit.tab.book.borrow_mut().from_app_data = true;
+        visit.arrive();
+        Some(visit)
     }
 
     #[inline]
@@ -57,50 +58,72 @@ impl Visit {
         &self.rules.options.store
     }
 
-    /// The caller, if it can be known without a lookup.
-    #[inline]
-    pub(super) fn caller_now(&self, req: &HttpRequest) -> Option<Result<Caller, RateLimitError>> {
-        let key = match &self.rules.options.who.0 {
+    /// Notes the caller on the tab, and says so, if it can be known without a lookup.
+    #[inline(always)]
+    pub(super) fn find_caller_now(&self, req: &HttpRequest) -> Result<bool, Error> {
+        match &self.rules.options.who.0 {
             Source::Address(trusted) => {
-                Some(address::read(trusted, req, &self.rules.live).to_key())
+                self.note_key(Some(address::read(trusted, req, &self.rules.live).to_key()))?;
             }
-            Source::Custom(key) => key(req),
-            Source::Lookup(_) => return None,
-        };
-        Some(self.readable(Caller::from_key(key)))
-    }
-
-    /// The caller, worked out at most once in a request.
-    pub(super) async fn caller(&self, req: &HttpRequest) -> Result<Caller, Error> {
-        if let Some(known) = &self.tab.book.borrow().layers[usize::from(self.layer)].caller {
-            return Ok(known.clone());
+            Source::Custom(key) => self.note_key(key(req))?,
+            Source::Lookup(_) => return Ok(false),
         }
-        let caller = match (&self.rules.options.who.0, self.caller_now(req)) {
-            (Source::Lookup(lookup), _) => self.readable(lookup.find(req).await?)?,
-            (_, found) => found.transpose()?.unwrap_or_else(Caller::exempt),
-        };
-        self.remember(caller.clone());
-        Ok(caller)
+        Ok(true)
     }
 
-    #[inline]
-    pub(super) fn remember(&self, caller: Caller) {
-        self.tab.book.borrow_mut().layers[usize::from(self.layer)].caller = Some(caller);
+    /// Notes the caller on the tab. It is worked out at most once in a request.
+    pub(super) async fn find_caller(&self, req: &HttpRequest) -> Result<(), Error> {
+        if !self.layer().has_caller
+            && !self.find_caller_now(req)?
+            && let Source::Lookup(lookup) = &self.rules.options.who.0
+        {
+            let caller = self.readable(lookup.find(req).await?)?;
+            let mut layer = self.layer();
+            (layer.caller, layer.has_caller) = (caller, true);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn caller(&self, req: &HttpRequest) -> Result<Caller, Error> {
+        self.find_caller(req).await?;
+        Ok(self.layer().caller.clone())
+    }
+
+    /// Only a lookup gives a caller limits of its own, so the layer has none to clear.
+    #[inline(always)]
+    fn note_key(&self, key: Option<Key>) -> Result<(), Error> {
+        let mut layer = self.layer();
+        (layer.caller.key, layer.has_caller) = (key, true);
+        if let Some(reason) = layer.caller.key.as_ref().and_then(Key::unreadable) {
+            (layer.caller.key, layer.has_caller) = (None, !self.rules.options.refuse_unreadable);
+            drop(layer);
+            self.unreadable(reason)?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn layer(&self) -> RefMut<'_, Layer> {
+        RefMut::map(self.tab.book.borrow_mut(), |book| &mut book.layers[usize::from(self.layer)])
     }
 
     /// A key made from an address that could not be read is no key.
-    #[inline]
     pub(super) fn readable(&self, caller: Caller) -> Result<Caller, RateLimitError> {
-        let Some(reason) = caller.key.as_ref().and_then(Key::unreadable) else { return Ok(caller) };
+        let reason = caller.key.as_ref().and_then(Key::unreadable);
+        reason.map_or(Ok(caller), |reason| self.unreadable(reason).map(|()| Caller::exempt()))
+    }
+
+    #[cold]
+    fn unreadable(&self, reason: Unreadable) -> Result<(), RateLimitError> {
         let refuse = self.rules.options.refuse_unreadable;
         let answer = if refuse { "answering 400" } else { "serving unmetered" };
         self.rules.live.said.warn(Topic::Unreadable(reason), format_args!("{answer}: {reason}"));
-        if refuse { Err(self.styled(RateLimitError::unreadable())) } else { Ok(Caller::exempt()) }
+        if refuse { Err(self.styled(RateLimitError::unreadable())) } else { Ok(()) }
     }
 
     /// Binds a line, as declared, to this visit and to `caller`. False if there is no caller.
     pub(super) fn bind(&self, line: &mut Line, caller: &Caller) -> bool {
-        let Some(key) = caller.key else {
+        let Some(key) = &caller.key else {
             self.rules.reporter.report_no_caller(self.store(), &self.rules.live, &[*line]);
             return false;
         };
@@ -110,10 +133,10 @@ impl Visit {
     }
 
     #[inline]
-    pub(super) fn address_to(&self, line: &mut Line, key: Key) {
+    pub(super) fn address_to(&self, line: &mut Line, key: &Key) {
         line.layer = self.layer;
         if !line.limiter.global {
-            line.key = key;
+            line.key = *key;
         }
     }
 
@@ -147,7 +170,6 @@ impl Visit {
     }
 
     /// Reports a decided spend, and turns it into a verdict.
-    #[inline]
     pub(super) fn conclude(&self, lines: &[Line]) -> Result<(), RateLimitError> {
         self.rules.reporter.report(self.store(), &self.rules.live, lines);
         RateLimitError::check(lines).map_err(|error| self.styled(error))

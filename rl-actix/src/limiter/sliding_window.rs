@@ -19,7 +19,7 @@ pub(super) fn advance(tally: &mut Tally, slots: &mut Slots, limiter: &Limiter, n
 }
 
 /// `cost` is already in `used`.
-#[inline]
+#[inline(always)]
 pub(super) fn charge(tally: &mut Tally, slots: &mut Slots, limiter: &Limiter, cost: u64, now: u64) {
     let newest = tally.used - cost - tally.extra;
     if newest > 0 && tally.at < slot_start(limiter, now) {
@@ -30,7 +30,6 @@ pub(super) fn charge(tally: &mut Tally, slots: &mut Slots, limiter: &Limiter, co
     tally.until = tally.at + limiter.span;
 }
 
-#[inline]
 pub(super) fn add_older(tally: &mut Tally, slots: &mut Slots, slot: Slot) {
     if tally.older.is_empty() {
         tally.oldest = slot.latest;

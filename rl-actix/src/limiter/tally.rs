@@ -50,7 +50,7 @@ pub(crate) struct Reading {
 
 impl Tally {
     /// Takes back the tokens that time has returned. Call it before any other step.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn advance(&mut self, slots: &mut Slots, limiter: &Limiter, now: u64) {
         if now >= self.until {
             slots.clear(&mut self.older);
@@ -65,7 +65,7 @@ impl Tally {
     }
 
     /// How long until `need` tokens fit.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wait_for(
         &self,
         slots: &mut Slots,
@@ -83,7 +83,7 @@ impl Tally {
     }
 
     /// Spends `cost`, whether or not it fits.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn charge(
         &mut self,
         slots: &mut Slots,
@@ -133,7 +133,7 @@ impl Tally {
         };
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(
         &self,
         slots: &mut Slots,
@@ -155,7 +155,7 @@ impl Tally {
     }
 
     /// `tokens` is at most `used`.
-    #[inline]
+    #[inline(always)]
     fn time_to_regain(&self, slots: &mut Slots, limiter: &Limiter, tokens: u64, now: u64) -> u64 {
         let then = match limiter.algorithm {
             Algorithm::Day | Algorithm::Month => calendar::end(self, limiter, now),

@@ -34,6 +34,10 @@ impl Patterns {
         self.0.extend(more.0);
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     #[inline]
     pub(crate) fn excludes(&self, path: &str) -> bool {
         self.0.iter().any(|pattern| pattern.matches(path))

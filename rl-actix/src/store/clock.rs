@@ -1,9 +1,10 @@
 //! Time as a store sees it: microseconds since the Unix epoch.
 
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tokio::sync::watch;
 
+use super::steady;
 use crate::limiter::{SECOND, micros};
 
 /// A clock that moves only by hand, for tests. Clones share one time.
@@ -72,8 +73,8 @@ impl Default for TestClock {
 pub(crate) enum Clock {
     /// The wall clock as it read at the start, plus monotonic time, so it never steps.
     System {
-        started: Instant,
-        started_at: u64,
+        /// The wall clock's time when the steady one read zero.
+        origin: u64,
     },
     Test(TestClock),
 }
@@ -83,7 +84,8 @@ impl Clock {
         match test {
             Some(clock) => Self::Test(clock),
             None => {
-                Self::System { started: Instant::now(), started_at: since_epoch(SystemTime::now()) }
+                let steady = steady::micros();
+                Self::System { origin: since_epoch(SystemTime::now()).saturating_sub(steady) }
             }
         }
     }
@@ -91,7 +93,7 @@ impl Clock {
     #[inline]
     pub(crate) fn now(&self) -> u64 {
         match self {
-            Self::System { started, started_at } => started_at + micros(started.elapsed()),
+            Self::System { origin } => origin + steady::micros(),
             Self::Test(clock) => *clock.0.borrow(),
         }
     }

@@ -39,6 +39,7 @@ pub(crate) enum Origin {
     Flood,
     App,
     /// The attribute at this position on its handler.
+    #[cfg_attr(not(feature = "macros"), expect(dead_code))]
     Route(u8),
     /// A `Meter`, or a call on the store.
     Direct,
@@ -92,13 +93,19 @@ impl Line {
         self.origin == Origin::Flood
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn awaits(&self, key: &Key) -> bool {
         self.status == Status::Pending && self.key == *key
     }
 
     pub(crate) fn same_bucket(&self, other: &Self) -> bool {
         self.limiter.id == other.limiter.id && self.key == other.key
+    }
+
+    /// The store itself found the tokens that were asked for.
+    #[inline]
+    pub(crate) fn is_granted(&self) -> bool {
+        self.status == Status::Decided && self.reading.wait == 0 && !self.local
     }
 
     /// The tokens asked for were not there.

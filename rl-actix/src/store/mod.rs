@@ -13,6 +13,7 @@ mod memory;
 mod redis;
 mod said;
 mod spend;
+mod steady;
 mod waiting;
 
 use std::{

@@ -4,15 +4,14 @@ use super::{Action, Backend, Line, Status, Store, StoreError};
 use crate::Key;
 
 impl Store {
-    /// Decides the lines at once if that takes no I/O. If not, it leaves them all pending.
-    #[inline]
-    pub(crate) fn decide_now(&self, lines: &mut [Line], now: u64) {
-        let Some((first, rest)) = lines.split_first() else { return };
+    /// Decides the lines at once if that takes no I/O, and all are for `key`. If not, it leaves them
+    /// all pending.
+    #[inline(always)]
+    pub(crate) fn decide_now(&self, key: &Key, lines: &mut [Line], now: u64) {
         match &self.0.backend {
             Backend::Memory(memory) => {
-                if rest.iter().all(|line| line.key == first.key) {
-                    let key = first.key;
-                    memory.decide(&key, lines, now);
+                if lines.iter().all(|line| line.key == *key) {
+                    memory.decide(key, lines, now);
                 }
             }
             #[cfg(feature = "redis")]

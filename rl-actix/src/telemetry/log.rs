@@ -17,9 +17,14 @@ pub(super) fn trace(event: &DecisionEvent<'_>) {
         let (key, outcome) = (key.map(display), outcome.as_str());
         tracing::trace!(target: "rl_actix", rule_set, limiter, key, cost, outcome, "decision");
     }
-    if tracing::enabled!(target: "rl_actix", Level::TRACE) {
+    if is_tracing() {
         write(event);
     }
+}
+
+#[inline]
+pub(super) fn is_tracing() -> bool {
+    tracing::enabled!(target: "rl_actix", Level::TRACE)
 }
 
 /// Logs each outcome at most once in ten seconds, so that an attack cannot flood the log.

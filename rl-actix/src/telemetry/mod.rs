@@ -97,8 +97,15 @@ impl Reporter {
         Self { rule_set }
     }
 
-    /// Reports the lines of one decided spend.
+    /// As [`report`](Self::report), for lines that were all granted. Often nothing listens for that.
     #[inline]
+    pub(crate) fn report_granted(&self, store: &Store, live: &Live, lines: &[Line]) {
+        if cfg!(feature = "metrics") || !live.observers.is_empty() || log::is_tracing() {
+            self.report(store, live, lines);
+        }
+    }
+
+    /// Reports the lines of one decided spend.
     pub(crate) fn report(&self, store: &Store, live: &Live, lines: &[Line]) {
         for line in lines {
             let outcome = match line.status {

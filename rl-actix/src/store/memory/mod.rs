@@ -2,10 +2,11 @@
 
 mod options;
 mod shard;
+mod spread;
 mod table;
 
 use std::{
-    hash::{BuildHasher, RandomState},
+    slice,
     sync::{
         Arc, Once, Weak,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -15,10 +16,9 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use siphasher::sip128::SipHasher13;
 
 pub use self::options::MemoryOptions;
-use self::{shard::Shard, table::Table};
+use self::{shard::Shard, spread::Spread, table::Table};
 use super::{Clock, Line, decide::decide};
 use crate::{Key, telemetry};
 
@@ -31,8 +31,9 @@ const MAX_SHARDS: usize = 4_096;
 
 pub(super) struct Memory {
     shards: Box<[Padded<Mutex<Shard>>]>,
-    /// Keyed at random, since clients choose what is hashed.
-    hasher: SipHasher13,
+    spread: Spread,
+    /// A test clock may be set back.
+    clock_is_steady: bool,
     max_keys: usize,
     len: Padded<AtomicUsize>,
     said_full: Once,
@@ -45,11 +46,11 @@ struct Padded<T>(T);
 
 impl Memory {
     pub(super) fn start(max_keys: usize, clock: Clock) -> Arc<Self> {
-        let random = RandomState::new();
         let shards = (max_keys / KEYS_PER_SHARD).clamp(1, MAX_SHARDS);
         let memory = Arc::new(Self {
             shards: (0..shards).map(|_| Padded::default()).collect(),
-            hasher: SipHasher13::new_with_keys(random.hash_one(0), random.hash_one(1)),
+            spread: Spread::new(),
+            clock_is_steady: matches!(clock, Clock::System { .. }),
             max_keys,
             len: Padded::default(),
             said_full: Once::new(),
@@ -67,16 +68,19 @@ impl Memory {
     }
 
     /// Decides the lines that await `key`, atomically.
-    #[inline]
     pub(super) fn decide(&self, key: &Key, lines: &mut [Line], now: u64) {
-        let hash = self.hasher.hash(key.as_bytes());
-        // With the bits that choose the shard, this is over 64 bits of a keyed hash. So two callers
-        // do not share a fingerprint, and no client can aim at another's.
-        let print = Table::fingerprint(hash.h1);
-        let index = ((hash.h2 >> 32) * self.shards.len() as u64) >> 32;
+        let (print, lot) = self.spread.of(key);
+        let print = Table::fingerprint(print);
+        let index = (u64::from(lot) * self.shards.len() as u64) >> 32;
         let shard = &mut *self.shards[index as usize].0.lock();
         let before = shard.callers();
-        decide(&mut shard.open(print), key, lines, now);
+        // Another thread may have read the clock after this one, and taken the lock before it.
+        let now = if self.clock_is_steady { shard.not_before_latest(now) } else { now };
+        match lines {
+            // The same call, which the compiler can then strip of its loops.
+            [only] => decide(&mut shard.open(print), key, slice::from_mut(only), now),
+            _ => decide(&mut shard.open(print), key, lines, now),
+        }
         if shard.callers() > before && self.len.0.fetch_add(1, Relaxed) >= self.max_keys {
             self.make_room(shard, print, now);
         }

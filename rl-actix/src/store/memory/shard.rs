@@ -4,7 +4,7 @@ use super::table::{Cell, Table};
 use crate::{
     Limiter,
     limiter::{PackedTally, Slots, Tally},
-    store::decide::Buckets,
+    store::{Line, decide::Buckets},
 };
 
 #[derive(Default)]
@@ -13,6 +13,8 @@ pub(super) struct Shard {
     slots: Slots,
     /// A sweep before this time would find nobody idle.
     next_idle: u64,
+    /// When it last decided a spend.
+    latest: u64,
 }
 
 /// One caller's buckets in a shard.
@@ -23,21 +25,22 @@ pub(super) struct Open<'a> {
 }
 
 impl Buckets for Open<'_> {
-    #[inline]
-    fn update(&mut self, limiter: &Limiter, step: impl FnOnce(&mut Tally, &mut Slots)) {
-        let Shard { table, slots, next_idle } = self.shard;
-        let found = table.find(self.start, self.print, limiter.id);
+    #[inline(always)]
+    fn update(&mut self, line: &mut Line, step: impl FnOnce(&mut Line, &mut Tally, &mut Slots)) {
+        let Limiter { id, limit, .. } = line.limiter;
+        let Shard { table, slots, next_idle, .. } = self.shard;
+        let found = table.find(self.start, self.print, id);
         let mut open =
             found.as_ref().map_or_else(Tally::default, |cell| cell.tally.unpack(cell.older));
-        step(&mut open, slots);
+        step(line, &mut open, slots);
         // How much of its limit is spent, in 255ths. Eviction goes by it.
-        let share = (open.used() * 255).div_ceil(limiter.limit.max(1)).min(255) as u8;
+        let share = (open.used() * 255).div_ceil(limit.max(1)).min(255) as u8;
         let (tally, older) = PackedTally::new(&open, share);
         match found {
             Some(cell) => (cell.tally, cell.older) = (tally, older),
             None if open.used() > 0 => {
                 *next_idle = tally.until().min(*next_idle);
-                self.start = table.insert(Cell { print: self.print, id: limiter.id, older, tally });
+                self.start = table.insert(Cell { print: self.print, id, older, tally });
             }
             None => {}
         }
@@ -48,6 +51,12 @@ impl Shard {
     #[inline]
     pub(super) fn callers(&self) -> usize {
         self.table.callers()
+    }
+
+    #[inline]
+    pub(super) fn not_before_latest(&mut self, now: u64) -> u64 {
+        self.latest = self.latest.max(now);
+        self.latest
     }
 
     #[inline]

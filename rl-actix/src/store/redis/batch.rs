@@ -122,7 +122,7 @@ impl Target {
 
     /// A script's keys must share a cluster slot, so there each key gets a call of its own.
     fn group(&self, mut jobs: Vec<Job>) -> Vec<Group> {
-        jobs.sort_by(|a, b| a.key().as_bytes().cmp(b.key().as_bytes()));
+        jobs.sort_by(|a, b| a.key().words().cmp(b.key().words()));
         if !self.setup.servers.is_cluster() {
             return Vec::from_iter((!jobs.is_empty()).then(|| Group::new(jobs)));
         }

@@ -44,7 +44,7 @@ impl FloodMemo {
     }
 
     fn place(&self, key: &Key) -> Option<&Mutex<Option<Refusal>>> {
-        Some(&self.places.get()?[self.hasher.hash_one(key.as_bytes()) as usize % PLACES])
+        Some(&self.places.get()?[self.hasher.hash_one(key) as usize % PLACES])
     }
 
     /// Decides the whole spend if its flood line is known to be refused.

@@ -4,7 +4,7 @@
 use crate::{
     Limiter,
     limiter::{Head, Slot, Slots, Tally},
-    store::decide::Buckets,
+    store::{Line, decide::Buckets},
 };
 
 pub(super) const VERSION: u8 = 1;
@@ -18,13 +18,14 @@ pub(super) struct Stored {
 
 impl Buckets for Stored {
     #[inline]
-    fn update(&mut self, limiter: &Limiter, step: impl FnOnce(&mut Tally, &mut Slots)) {
+    fn update(&mut self, line: &mut Line, step: impl FnOnce(&mut Line, &mut Tally, &mut Slots)) {
+        let limiter = &line.limiter;
         let index =
             self.tallies.iter().position(|(id, _)| *id == limiter.id).unwrap_or_else(|| {
                 self.tallies.push((limiter.id, Tally::default()));
                 self.tallies.len() - 1
             });
-        step(&mut self.tallies[index].1, &mut self.slots);
+        step(line, &mut self.tallies[index].1, &mut self.slots);
     }
 }
 
