@@ -14,7 +14,7 @@ use std::{
 use actix_service::{Service, Transform, forward_ready};
 use actix_web::{
     Error, HttpRequest,
-    body::EitherBody,
+    body::{BoxBody, MessageBody},
     dev::{ServiceRequest, ServiceResponse},
 };
 use futures_util::future::LocalBoxFuture;
@@ -33,9 +33,9 @@ use crate::store::{Line, Live, Topic};
 impl<S, B> Transform<S, ServiceRequest> for RateLimited
 where
     S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
-    B: 'static,
+    B: MessageBody + 'static,
 {
-    type Response = ServiceResponse<EitherBody<B>>;
+    type Response = ServiceResponse;
     type Error = Error;
     type Transform = RateLimitedService<S>;
     type InitError = ();
@@ -135,11 +135,11 @@ impl Mount {
 impl<S, B> Service<ServiceRequest> for RateLimitedService<S>
 where
     S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
-    B: 'static,
+    B: MessageBody + 'static,
 {
-    type Response = ServiceResponse<EitherBody<B>>;
+    type Response = ServiceResponse;
     type Error = Error;
-    type Future = RateLimitedFuture<S::Future, B>;
+    type Future = RateLimitedFuture<S::Future>;
 
     forward_ready!(service);
 
@@ -162,50 +162,58 @@ async fn serve_later<S, B>(
     visit: Visit,
     req: ServiceRequest,
     rest: Rest,
-) -> Answer<EitherBody<B>>
+) -> Answer<BoxBody>
 where
     S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error>,
+    B: MessageBody + 'static,
 {
     let answer = match visit.admit_later(req.request(), rest).await {
-        Ok(()) => service.call(req).await.map(ServiceResponse::map_into_left_body),
+        Ok(()) => boxed(service.call(req).await),
         Err(error) => refuse(req, error),
     };
     visit.finish(answer).await
 }
 
 /// An `Ok`, because an `Err` would skip `ErrorHandlers`, `DefaultHeaders` and the logger.
-fn refuse<B>(req: ServiceRequest, error: Error) -> Answer<EitherBody<B>> {
-    Ok(req.error_response(error).map_into_right_body())
+fn refuse(req: ServiceRequest, error: Error) -> Answer<BoxBody> {
+    Ok(req.error_response(error))
+}
+
+/// A handler's body is boxed already, and rebuilding its response would cost a tenth of our time.
+#[inline(always)]
+fn boxed<B: MessageBody + 'static>(answer: Answer<B>) -> Answer<BoxBody> {
+    castaway::cast!(answer, Answer<BoxBody>)
+        .unwrap_or_else(|answer| answer.map(ServiceResponse::map_into_boxed_body))
 }
 
 pin_project! {
     /// One request's way through [`RateLimitedService`].
-    pub struct RateLimitedFuture<F, B> {
+    pub struct RateLimitedFuture<F> {
         #[pin]
-        stage: Stage<F, B>,
+        stage: Stage<F>,
         visit: Visit,
     }
 }
 
 pin_project! {
     #[project = StageProjection]
-    enum Stage<F, B> {
+    enum Stage<F> {
         Serving { #[pin] inner: F },
         Refusing { refused: Option<Box<(ServiceRequest, Error)>> },
         // For a lookup, Redis, a wait or a refund.
-        Waiting { answer: LocalBoxFuture<'static, Answer<EitherBody<B>>> },
+        Waiting { answer: LocalBoxFuture<'static, Answer<BoxBody>> },
     }
 }
 
-impl<F: Future<Output = Answer<B>>, B: 'static> Future for RateLimitedFuture<F, B> {
-    type Output = Answer<EitherBody<B>>;
+impl<F: Future<Output = Answer<B>>, B: MessageBody + 'static> Future for RateLimitedFuture<F> {
+    type Output = Answer<BoxBody>;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         let mut answer = match this.stage.as_mut().project() {
             StageProjection::Serving { inner } => {
-                ready!(inner.poll(cx)).map(ServiceResponse::map_into_left_body)
+                boxed(ready!(inner.poll(cx)))
             }
             StageProjection::Refusing { refused } => {
                 let (req, error) = *refused.take().expect("a future is not polled after it is done");

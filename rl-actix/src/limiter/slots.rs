@@ -27,9 +27,36 @@ impl Queue {
 /// links back to that slot, and the next read from the old end turns such links around.
 #[derive(Clone, Copy, Debug)]
 struct Node {
-    slot: Slot,
-    link: u32,
-    in_ring: bool,
+    /// The slot's time, then the top 8 of its tokens' 40 bits.
+    high: u64,
+    low: u32,
+    /// The place that it links to, then a bit that is set once it is in the ring.
+    tie: u32,
+}
+
+impl Node {
+    #[inline]
+    fn new(slot: Slot, link: u32, in_ring: bool) -> Self {
+        let (high, low) = ((slot.latest << 8) + (slot.tokens >> 32), slot.tokens as u32);
+        Self { high, low, tie: (link << 1) + u32::from(in_ring) }
+    }
+
+    fn slot(self) -> Slot {
+        Slot { latest: self.high >> 8, tokens: ((self.high & 0xff) << 32) + u64::from(self.low) }
+    }
+
+    fn link(self) -> u32 {
+        self.tie >> 1
+    }
+
+    fn in_ring(self) -> bool {
+        self.tie % 2 == 1
+    }
+
+    /// Links it as a member of a ring, and returns the link that it had.
+    fn relink(&mut self, link: u32) -> u32 {
+        std::mem::replace(self, Self::new(self.slot(), link, true)).link()
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -43,14 +70,14 @@ pub(crate) struct Slots {
 impl Slots {
     #[inline]
     pub(super) fn push(&mut self, queue: &mut Queue, slot: Slot) {
-        let node = Node { slot, link: queue.0, in_ring: false };
+        let node = Node::new(slot, queue.0, false);
         self.in_use += 1;
         if self.spare == 0 {
             self.nodes.push(node);
             queue.0 = self.nodes.len() as u32;
         } else {
             queue.0 = self.spare;
-            self.spare = std::mem::replace(self.node(queue.0), node).link;
+            self.spare = std::mem::replace(self.node(queue.0), node).link();
         }
     }
 
@@ -58,9 +85,9 @@ impl Slots {
         self.close_ring(queue);
         let mut before = queue.0;
         std::iter::from_fn(move || {
-            let place = self.nodes.get((before as usize).checked_sub(1)?)?.link;
+            let place = self.nodes.get((before as usize).checked_sub(1)?)?.link();
             before = if place == queue.0 { 0 } else { place };
-            Some(self.node(place).slot)
+            Some(self.node(place).slot())
         })
     }
 
@@ -75,11 +102,13 @@ impl Slots {
         self.close_ring(*queue);
         let mut before = queue.0;
         while before != 0 {
-            let place = self.node(before).link;
-            let slot = &mut self.node(place).slot;
-            if pick(slot) {
+            let place = self.node(before).link();
+            let node = self.node(place);
+            let mut slot = node.slot();
+            if pick(&slot) {
                 let taken = most.min(slot.tokens);
                 slot.tokens -= taken;
+                *node = Node::new(slot, node.link(), true);
                 if slot.tokens == 0 {
                     self.unlink(queue, before, place);
                 }
@@ -121,30 +150,23 @@ impl Slots {
 
     fn close_ring(&mut self, Queue(newest): Queue) {
         let (mut place, mut newer) = (newest, 0);
-        while place != 0 && !self.node(place).in_ring {
-            let node = self.node(place);
-            node.in_ring = true;
-            (place, newer) = (std::mem::replace(&mut node.link, newer), place);
+        while place != 0 && !self.node(place).in_ring() {
+            (place, newer) = (self.node(place).relink(newer), place);
         }
         if newer != 0 {
             // `place` is the newest slot of the ring as it was, if there was one.
-            let oldest = if place == 0 {
-                newer
-            } else {
-                std::mem::replace(&mut self.node(place).link, newer)
-            };
-            self.node(newest).link = oldest;
+            let oldest = if place == 0 { newer } else { self.node(place).relink(newer) };
+            self.node(newest).relink(oldest);
         }
     }
 
     fn unlink(&mut self, queue: &mut Queue, before: u32, place: u32) {
         let spare = std::mem::replace(&mut self.spare, place);
-        self.node(before).link = std::mem::replace(&mut self.node(place).link, spare);
-        if before == place {
-            self.node(place).link = spare;
-            queue.0 = 0;
-        } else if place == queue.0 {
-            queue.0 = before;
+        let after = self.node(place).link();
+        self.node(before).relink(after);
+        self.node(place).relink(spare);
+        if place == queue.0 {
+            queue.0 = if before == place { 0 } else { before };
         }
         self.in_use -= 1;
     }

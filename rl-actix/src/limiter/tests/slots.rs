@@ -6,7 +6,7 @@ use crate::limiter::{Queue, Slot, Slots};
 
 /// How many slots the arena has room for, in a queue or not.
 fn size(slots: &Slots) -> usize {
-    format!("{slots:?}").matches("latest").count()
+    format!("{slots:?}").matches("tie").count()
 }
 
 fn filled(slots: &mut Slots, count: u64) -> Queue {

@@ -26,7 +26,7 @@ pub(super) const DEFAULT_MAX_KEYS: usize = 4_000_000;
 
 /// Few enough that growing or sweeping a full shard is brief, and enough that the shards' own
 /// state stays in the processor's cache.
-const KEYS_PER_SHARD: usize = 32_768;
+const KEYS_PER_SHARD: usize = 65_536;
 const MAX_SHARDS: usize = 4_096;
 
 pub(super) struct Memory {
@@ -41,7 +41,7 @@ pub(super) struct Memory {
 
 /// Keeps a value that threads write off the cache lines of its neighbours.
 #[derive(Default)]
-#[repr(align(64))]
+#[repr(align(128))]
 struct Padded<T>(T);
 
 impl Memory {
