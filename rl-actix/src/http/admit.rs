@@ -92,8 +92,7 @@ impl Visit {
         if caller.has_own_limits() {
             self.add_own_lines(caller, count, lines);
         } else {
-            lines.extend_from_slice(&rules.prepared[..count]);
-            lines[first..].iter_mut().for_each(|line| self.address_to(line, key));
+            lines.extend(rules.prepared[..count].iter().map(|line| self.addressed(line, key)));
         }
         *as_planned = self.layer == 0 && count == rules.prepared.len() && !caller.has_own_limits();
         let lines = &mut lines[first..];

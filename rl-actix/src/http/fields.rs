@@ -1,6 +1,6 @@
 //! The `RateLimit` and `RateLimit-Policy` fields, in the spelling of the draft's revision 10.
 
-use std::{cell::RefCell, cmp::Reverse};
+use std::{cell::{OnceCell, RefCell}, cmp::Reverse};
 
 use actix_web::{
     http::header::{HeaderMap, HeaderName, HeaderValue},
@@ -34,7 +34,12 @@ pub const EXPOSED_HEADERS: [&str; 6] = [
 pub(super) struct Plan {
     stated: Stated,
     policy: Option<HeaderValue>,
+    /// Most callers have few tokens out. So under one limiter, their `RateLimit` is rendered once for
+    /// each count under 16 and each `t` up to a minute.
+    common: Option<Box<[OnceCell<Box<ByReset>>; 16]>>,
 }
+
+type ByReset = [OnceCell<Option<HeaderValue>>; 61];
 
 /// Indices of lines.
 type Stated = SmallVec<[usize; 4]>;
@@ -42,10 +47,9 @@ type Stated = SmallVec<[usize; 4]>;
 impl Plan {
     /// For any request that is served under exactly these lines.
     pub(super) fn ahead(prepared: &[Line]) -> Self {
-        let plan = Self::new(prepared, choose(prepared, |line| line.status == Status::Pending));
-        // A copy, because a value that is kept would pin the buffer that it was cut from.
-        let copy = |policy: HeaderValue| HeaderValue::from_bytes(policy.as_bytes()).ok();
-        Self { policy: plan.policy.and_then(copy), ..plan }
+        let stated = choose(prepared, |line| line.status == Status::Pending);
+        let policy = own(|field| policies(field, prepared, &stated));
+        Self { policy, common: (stated.len() == 1).then(Box::default), stated }
     }
 
     /// For lines that have been decided.
@@ -57,29 +61,35 @@ impl Plan {
                     || (line.status == Status::Failed && !line.fails_closed())
             }),
         };
-        Self::new(lines, stated)
+        Self { policy: cut(|field| policies(field, lines, &stated)), stated, common: None }
     }
 
-    fn new(lines: &[Line], stated: Stated) -> Self {
-        Self { policy: render_policy(stated.iter().map(|&index| &lines[index])), stated }
-    }
-
+    #[inline(always)]
     pub(super) fn write(&self, lines: &[Line], legacy: bool, headers: &mut HeaderMap, live: &Live) {
         let stated = || self.stated.iter().map(|&index| &lines[index]);
-        let reset = |line: &Line| line.reading.reset_after.div_ceil(SECOND);
         if self.stated.is_empty() {
             return;
         }
-        let policy = self.policy.clone();
-        let rate_limit = render(stated(), |line, field| {
-            parameter(field, b"\";r=", line.remaining());
-            parameter(field, b";t=", reset(line));
-        });
-        if let Some(policy) = policy {
-            put(headers, || POLICY, policy, live);
-        }
-        if let Some(rate_limit) = rate_limit {
-            put(headers, || RATE_LIMIT, rate_limit, live);
+        if let Some(known) = self.common(lines) {
+            let known = known.get_or_init(|| own(|field| counts(field, stated())));
+            if let Some(policy) = &self.policy {
+                put(headers, || POLICY, policy.clone(), live);
+            }
+            if let Some(rate_limit) = known {
+                put(headers, || RATE_LIMIT, rate_limit.clone(), live);
+            }
+        } else {
+            BUFFER.with_borrow_mut(|buffer| {
+                let policy = self.policy.clone();
+                counts(buffer, stated());
+                let field = buffer.split();
+                if let Some(policy) = policy {
+                    put(headers, || POLICY, policy, live);
+                }
+                if let Ok(rate_limit) = HeaderValue::from_maybe_shared(field.freeze()) {
+                    put(headers, || RATE_LIMIT, rate_limit, live);
+                }
+            });
         }
         if legacy
             && let Some(least) = stated().min_by_key(|line| (line.remaining(), Reverse(reset(line))))
@@ -89,6 +99,28 @@ impl Plan {
             headers.insert(RESET, number(reset(least)));
         }
     }
+
+    /// The place for these lines' `RateLimit`, if it is one of the common ones.
+    #[inline]
+    fn common(&self, lines: &[Line]) -> Option<&OnceCell<Option<HeaderValue>>> {
+        let (common, line) = (self.common.as_ref()?, &lines[self.stated[0]]);
+        let by_reset = common.get(usize::try_from(line.reading.used).ok()?)?;
+        let by_reset = by_reset.get_or_init(|| Box::new([const { OnceCell::new() }; _]));
+        by_reset.get(usize::try_from(reset(line)).ok()?)
+    }
+}
+
+#[inline]
+fn reset(line: &Line) -> u64 {
+    line.reading.reset_after.div_ceil(SECOND)
+}
+
+#[inline(always)]
+fn counts<'a>(field: &mut BytesMut, stated: impl Iterator<Item = &'a Line>) {
+    list(field, stated, #[inline(always)] |line, field| {
+        parameter(field, b"\";r=", line.remaining());
+        parameter(field, b";t=", reset(line));
+    });
 }
 
 /// Moves what [`Plan::write`] wrote in `ours` to an answer's own headers.
@@ -125,60 +157,78 @@ fn choose(lines: &[Line], consulted: impl Fn(&Line) -> bool) -> Stated {
 }
 
 /// A token bucket has no quota to state, and the draft has no way to spell a window under 1 s.
-fn render_policy<'a>(stated: impl Iterator<Item = &'a Line>) -> Option<HeaderValue> {
+fn policies(field: &mut BytesMut, lines: &[Line], stated: &[usize]) {
     let has_policy = |line: &&Line| match line.limiter.algorithm {
         Algorithm::SlidingWindow => line.limiter.span >= SECOND,
         Algorithm::TokenBucket => false,
         Algorithm::Day | Algorithm::Month => true,
     };
-    render(stated.filter(has_policy), |line, field| {
+    list(field, stated.iter().map(|&index| &lines[index]).filter(has_policy), |line, field| {
         parameter(field, b"\";q=", line.limiter.limit);
         if line.limiter.algorithm == Algorithm::SlidingWindow {
             parameter(field, b";w=", line.limiter.span.div_ceil(SECOND));
         }
-    })
+    });
 }
 
 /// A structured list of the lines' names, which need no escaping. `parameters` closes each name's
-/// quotes. `None` if it is empty.
-#[inline]
-fn render<'a>(
+/// quotes.
+#[inline(always)]
+fn list<'a>(
+    field: &mut BytesMut,
     lines: impl Iterator<Item = &'a Line>,
     parameters: impl Fn(&Line, &mut BytesMut),
-) -> Option<HeaderValue> {
-    build(|field| {
-        for line in lines {
-            if !field.is_empty() {
-                field.extend_from_slice(b", ");
-            }
+) {
+    for line in lines {
+        if field.is_empty() {
             field.extend_from_slice(b"\"");
-            field.extend_from_slice(line.limiter.name.as_bytes());
-            parameters(line, field);
+        } else {
+            field.extend_from_slice(b", \"");
         }
-    })
+        field.extend_from_slice(line.limiter.name.as_bytes());
+        parameters(line, field);
+    }
 }
 
-#[inline]
+#[inline(always)]
 fn parameter(field: &mut BytesMut, lead: &[u8], value: u64) {
     field.extend_from_slice(lead);
-    field.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+    // Most counts and waits are small, and a copy of a known length takes no call.
+    match value {
+        0..10 => field.extend_from_slice(&[b'0' + value as u8]),
+        10..100 => field.extend_from_slice(&[b'0' + value as u8 / 10, b'0' + value as u8 % 10]),
+        _ => field.extend_from_slice(itoa::Buffer::new().format(value).as_bytes()),
+    }
 }
 
 pub(super) fn number(value: u64) -> HeaderValue {
-    build(|field| parameter(field, b"", value)).unwrap_or_else(|| value.into())
+    cut(|field| parameter(field, b"", value)).unwrap_or_else(|| value.into())
 }
 
-/// Cuts a value off this worker's buffer, which is used again once its values have been sent.
-#[inline]
-fn build(fill: impl FnOnce(&mut BytesMut)) -> Option<HeaderValue> {
-    thread_local! {
-        static BUFFER: RefCell<BytesMut> = RefCell::new(BytesMut::with_capacity(8_192));
-    }
+thread_local! {
+    /// Values are cut off this worker's buffer, which is used again once they have been sent.
+    static BUFFER: RefCell<BytesMut> = RefCell::new(BytesMut::with_capacity(4_096));
+}
+
+/// `None` if `fill` writes nothing.
+fn cut(fill: impl FnOnce(&mut BytesMut)) -> Option<HeaderValue> {
     BUFFER.with_borrow_mut(|buffer| {
-        buffer.reserve(256);
         fill(buffer);
-        if buffer.is_empty() { None } else { HeaderValue::from_maybe_shared(buffer.split().freeze()).ok() }
+        value(buffer.split())
     })
+}
+
+/// As [`cut`], for a value that is kept, and would pin the buffer.
+#[cold]
+fn own(fill: impl FnOnce(&mut BytesMut)) -> Option<HeaderValue> {
+    let mut field = BytesMut::new();
+    fill(&mut field);
+    value(field)
+}
+
+#[inline(always)]
+fn value(field: BytesMut) -> Option<HeaderValue> {
+    if field.is_empty() { None } else { HeaderValue::from_maybe_shared(field.freeze()).ok() }
 }
 
 /// `name` is a function because a clone of even a constant name is an indirect call.

@@ -126,12 +126,13 @@ impl Visit {
             return;
         }
         book.catch_up();
-        let legacy = book.layers.iter().any(|layer| layer.rules.options.legacy_headers);
-        let (lines, live) = (&book.lines, &self.rules.live);
+        let (lines, rules) = (&book.lines, &*self.rules);
+        let inner = &book.layers[1..];
+        let legacy = rules.options.legacy_headers || inner.iter().any(|layer| layer.rules.options.legacy_headers);
         if book.as_planned {
-            self.rules.plan.write(lines, legacy, headers, live);
+            rules.plan.write(lines, legacy, headers, &rules.live);
         } else {
-            Plan::after(lines).write(lines, legacy, headers, live);
+            Plan::after(lines).write(lines, legacy, headers, &rules.live);
         }
     }
 

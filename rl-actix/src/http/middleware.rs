@@ -77,11 +77,23 @@ struct Mount {
 impl Mount {
     #[inline]
     fn enter(&self, req: &mut ServiceRequest) -> Visit {
-        if let Some(tab) = Tab::of(req.request()) {
+        if let Some(tab) = Pool::tab_of(req.request()) {
             return self.join(tab, req.request());
         }
         let rules = self.rules(None, req.request());
+        if rules.behind_routing {
+            return self.enter_routed(req.request(), rules);
+        }
         Visit { tab: self.tabs.attach(req, &rules), rules, layer: 0 }
+    }
+
+    /// On a resource an outer layer may hold a clone of the request, and then adding app data panics.
+    #[inline(never)]
+    fn enter_routed(&self, req: &HttpRequest, rules: Rc<Rules>) -> Visit {
+        match Tab::of(req).filter(|tab| !tab.book.borrow().from_app_data) {
+            Some(tab) => self.join(tab, req),
+            None => Visit { tab: Tab::attach_new(req, &rules), rules, layer: 0 },
+        }
     }
 
     /// Adds a layer to the tab of an outer rule set.

@@ -63,7 +63,7 @@ impl Layer {
 impl Tab {
     #[inline]
     pub(super) fn of(req: &HttpRequest) -> Option<Rc<Self>> {
-        req.app_data::<Rc<Self>>().cloned().or_else(|| req.extensions().get().cloned())
+        Pool::tab_of(req).or_else(|| req.extensions().get().cloned())
     }
 
     /// A tab with one layer. Works wherever a request is, at the price of a few allocations.
@@ -148,12 +148,12 @@ impl Pool {
     const PROBES: usize = 4;
 
     #[inline]
+    pub(super) fn tab_of(req: &HttpRequest) -> Option<Rc<Tab>> {
+        req.app_data().cloned()
+    }
+
+    #[inline]
     pub(super) fn attach(&self, req: &mut ServiceRequest, rules: &Rc<Rules>) -> Rc<Tab> {
-        // On a resource an outer layer may hold a clone of the request, and then adding app data
-        // panics.
-        if rules.behind_routing {
-            return Tab::attach_new(req.request(), rules);
-        }
         let last = self.slots.borrow().get(self.cursor.get()).filter(|slot| is_free(slot)).cloned();
         let (data, tab) = last.unwrap_or_else(|| self.another());
         tab.restart(rules);

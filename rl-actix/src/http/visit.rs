@@ -27,7 +27,7 @@ pub(super) struct Visit {
 
 impl Visit {
     /// Reads the clock. That is the request's arrival, unless an outer rule set saw it sooner.
-    #[inline]
+    #[inline(always)]
     pub(super) fn arrive(&self) -> u64 {
         let now = self.store().0.clock.now();
         let arrival = &mut self.layer().arrival;
@@ -128,16 +128,14 @@ impl Visit {
             return false;
         };
         line.limiter = caller.apply(line.limiter);
-        self.address_to(line, key);
+        *line = self.addressed(line, key);
         true
     }
 
-    #[inline]
-    pub(super) fn address_to(&self, line: &mut Line, key: &Key) {
-        line.layer = self.layer;
-        if !line.limiter.global {
-            line.key = *key;
-        }
+    #[inline(always)]
+    pub(super) fn addressed(&self, line: &Line, key: &Key) -> Line {
+        let key = *if line.limiter.global { &line.key } else { key };
+        Line { key, layer: self.layer, ..*line }
     }
 
     /// Decides prepared lines, waiting if they allow it. It does not put them on the tab.

@@ -53,7 +53,7 @@ pub(super) fn refund(
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn regained_at(tally: &Tally, slots: &mut Slots, limiter: &Limiter, tokens: u64) -> u64 {
     let latest = if tokens > tally.extra {
         tally.at

@@ -59,7 +59,12 @@ impl TestClock {
 
     /// Where it stands.
     pub fn now(&self) -> SystemTime {
-        UNIX_EPOCH + Duration::from_micros(*self.0.borrow())
+        UNIX_EPOCH + Duration::from_micros(self.micros())
+    }
+
+    #[inline(never)]
+    fn micros(&self) -> u64 {
+        *self.0.borrow()
     }
 }
 
@@ -90,11 +95,11 @@ impl Clock {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn now(&self) -> u64 {
         match self {
             Self::System { origin } => origin + steady::micros(),
-            Self::Test(clock) => *clock.0.borrow(),
+            Self::Test(clock) => clock.micros(),
         }
     }
 

@@ -15,7 +15,8 @@ pub(super) trait Buckets {
 
 #[inline(always)]
 pub(super) fn decide(buckets: &mut impl Buckets, key: &Key, lines: &mut [Line], now: u64) {
-    let flood = lines[0].is_flood() && lines[0].awaits(key);
+    // Flood alone is decided as any other line is.
+    let flood = lines.len() > 1 && lines[0].is_flood() && lines[0].awaits(key);
     let (flood, rest) = lines.split_at_mut(flood.into());
     if flood.is_empty() || decide_together(buckets, key, flood, now) {
         decide_together(buckets, key, rest, now);
@@ -74,14 +75,14 @@ fn decide_together(buckets: &mut impl Buckets, key: &Key, lines: &mut [Line], no
     let [first, rest @ ..] = &mut lines[start..] else { return true };
     // The first line is checked last, so that one visit to its bucket does for both passes.
     for line in rest.iter_mut().filter(|line| line.awaits(key)) {
-        buckets.update(line, |line, tally, slots| fit.check(line, tally, slots, now));
+        buckets.update(line, #[inline(always)] |line, tally, slots| fit.check(line, tally, slots, now));
     }
     buckets.update(first, #[inline(always)] |line, tally, slots| {
         fit.check(line, tally, slots, now);
         fit.carry_out(line, tally, slots, now);
     });
     for line in rest.iter_mut().filter(|line| line.awaits(key)) {
-        buckets.update(line, |line, tally, slots| fit.carry_out(line, tally, slots, now));
+        buckets.update(line, #[inline(always)] |line, tally, slots| fit.carry_out(line, tally, slots, now));
     }
     fit.enforced
 }

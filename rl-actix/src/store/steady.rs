@@ -16,7 +16,7 @@ thread_local! {
 }
 
 /// Microseconds since the first call in this process.
-#[inline]
+#[inline(always)]
 pub(super) fn micros() -> u64 {
     let counter = &SOURCES.1;
     let counted = ANCHOR.get().and_then(|(ticks, nanos)| {

@@ -79,7 +79,7 @@ impl Memory {
         match lines {
             // The same call, which the compiler can then strip of its loops.
             [only] => decide(&mut shard.open(print), key, slice::from_mut(only), now),
-            _ => decide(&mut shard.open(print), key, lines, now),
+            _ => decide_several(shard, print, key, lines, now),
         }
         if shard.callers() > before && self.len.0.fetch_add(1, Relaxed) >= self.max_keys {
             self.make_room(shard, print, now);
@@ -97,6 +97,11 @@ impl Memory {
             );
         });
     }
+}
+
+#[inline(never)]
+fn decide_several(shard: &mut Shard, print: u64, key: &Key, lines: &mut [Line], now: u64) {
+    decide(&mut shard.open(print), key, lines, now);
 }
 
 /// Runs on a thread of its own and holds one shard at a time, so no request pays for it.

@@ -33,8 +33,8 @@ impl Buckets for Open<'_> {
         let mut open =
             found.as_ref().map_or_else(Tally::default, |cell| cell.tally.unpack(cell.older));
         step(line, &mut open, slots);
-        // How much of its limit is spent, in 255ths. Eviction goes by it.
-        let share = (open.used() * 255).div_ceil(limit.max(1)).min(255) as u8;
+        // How much of its limit is spent, in 255ths and rounded up. Eviction goes by it.
+        let share = (open.used() * 254 / limit.max(1)).min(254) as u8 + u8::from(open.used() > 0);
         let (tally, older) = PackedTally::new(&open, share);
         match found {
             Some(cell) => (cell.tally, cell.older) = (tally, older),
@@ -59,7 +59,7 @@ impl Shard {
         self.latest
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn open(&mut self, print: u64) -> Open<'_> {
         Open { start: self.table.seek(print), shard: self, print }
     }

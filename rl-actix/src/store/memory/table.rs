@@ -60,9 +60,14 @@ impl Table {
     }
 
     /// Where the caller's cells start, or would.
-    #[inline]
+    #[inline(always)]
     pub(super) fn seek(&self, print: u64) -> usize {
         let mut index = self.place_of(print);
+        // Smaller fingerprints all come first. The nearest are counted with no branch, so that their
+        // cache lines are fetched together.
+        if let Some(near) = self.cells[index..].first_chunk::<6>() {
+            index += near.iter().map(|cell| usize::from(cell.print < print)).sum::<usize>();
+        }
         while self.cells[index].print < print {
             index += 1;
         }
