@@ -11,7 +11,7 @@ use actix_web::{
 };
 use arbitrary::Arbitrary;
 use libfuzzer_sys::fuzz_target;
-use rl_actix::{RuleSettings, Settings, Store};
+use rl_actix::{RuleSetSettings, Settings, Store};
 use rl_fuzz::{PLENTY, Site, limits, store};
 
 #[derive(Arbitrary, Debug)]
@@ -53,8 +53,8 @@ impl Sites {
 
     /// False if a pattern is refused, which has to be by name.
     fn configure(&self, include: &[&str], exclude: &[&str]) -> bool {
-        let rules = RuleSettings::new().include(include).exclude(exclude);
-        let Err(error) = self.store.reconfigure(Settings::new().rules("default", rules)) else {
+        let rules = RuleSetSettings::new().include(include).exclude(exclude);
+        let Err(error) = self.store.reconfigure(Settings::new().rule_set("default", rules)) else {
             return true;
         };
         let is_named = |pattern: &&str| error.to_string().contains(&format!("{pattern:?}"));

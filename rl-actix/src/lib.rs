@@ -31,7 +31,7 @@
 //! | `redis-sentinel` | no | `Store::redis_sentinel` |
 //! | `redis-tls` | no | `rediss://` URLs, on rustls |
 //! | `config` | no | `Store::watch`, which follows a TOML file |
-//! | `metrics` | no | Series for the `metrics` crate |
+//! | `metrics` | no | Series for the `metrics` crate, version 0.25 |
 
 mod caller;
 mod error;
@@ -58,7 +58,7 @@ pub use self::{
     error::ConfigError,
     http::{EXPOSED_HEADERS, Meter, RateLimitError, RateLimited, Reservation},
     limiter::{Limiter, Period},
-    settings::{LimiterSettings, RuleSettings, Settings},
+    settings::{LimiterSettings, RuleSetSettings, Settings},
     store::{Decision, MemoryOptions, Store, StoreError, TestClock},
     telemetry::{DecisionEvent, Outcome},
 };

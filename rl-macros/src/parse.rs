@@ -81,8 +81,9 @@ impl Attribute {
         }
     }
 
+    /// Those that may borrow the handler's arguments.
     pub(crate) fn expressions(&self) -> impl Iterator<Item = &Expr> {
-        [&self.cost, &self.key, &self.limit, &self.max_wait, &self.refund_if].into_iter().flatten()
+        [&self.cost, &self.key, &self.limit, &self.max_wait].into_iter().flatten()
     }
 }
 

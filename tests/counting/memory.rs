@@ -1,5 +1,6 @@
 //! What only the memory store has to do: give memory back, and stay under its cap.
 
+use futures_util::FutureExt;
 use rl_actix::{Limiter, Store, TestClock};
 use rl_test_servers::wait_until;
 
@@ -77,4 +78,20 @@ async fn a_crowd_of_newcomers_does_not_free_a_caller_at_its_limit() {
         assert!(!store.acquire(HUNDRED, "heavy", 1).await.unwrap().allowed(), "cap {max_keys}");
         assert_eq!(logs.count("max_keys"), 1, "{}", logs.text());
     }
+}
+
+#[actix_web::test]
+async fn threads_that_race_for_a_key_are_never_told_more_than_a_window() {
+    const PLENTY: Limiter = Limiter::sliding_window("plenty", 1_000_000, HOUR);
+    let store = Store::memory().await;
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| {
+                for _ in 0..20_000 {
+                    let spent = store.acquire(PLENTY, "shared", 1).now_or_never().unwrap();
+                    assert!(spent.unwrap().reset_after() <= HOUR);
+                }
+            });
+        }
+    });
 }

@@ -207,3 +207,13 @@ async fn an_outer_layer_can_read_the_address_and_change_nothing() {
         Site::new(app.configure(routes)).await.send(forwarded("192.0.2.1", "/search")).await;
     assert_eq!(answer.stated(), ["search", "burst"]);
 }
+
+#[actix_web::test]
+async fn an_operator_can_reset_an_ipv6_caller_under_any_prefix() {
+    let (store, trusted) = (memory().await, trusted().ipv6_prefix(56));
+    let site = Site::behind(rl_actix::RateLimited::new(&store, [PAIR], trusted.clone())).await;
+    let requests = || [(); 3].map(|()| forwarded("2001:db8:0:1::1", "/"));
+    assert_eq!(site.statuses(requests()).await, [200, 200, 429]);
+    store.reset(PAIR, trusted.key("2001:db8:0:2::9".parse().unwrap())).await.unwrap();
+    assert_eq!(site.statuses(requests()).await, [200, 200, 429]);
+}

@@ -5,8 +5,8 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use actix_web::{HttpRequest, error::ErrorBadGateway, test::TestRequest};
-use rl_actix::{Caller, Key, KeyBy, RateLimited, Store};
+use actix_web::{App, HttpRequest, error::ErrorBadGateway, test::TestRequest, web};
+use rl_actix::{Caller, Key, KeyBy, Meter, RateLimited, Store};
 
 use crate::{
     site::*,
@@ -147,4 +147,35 @@ async fn the_caller_is_worked_out_once_and_only_if_needed() {
             assert_eq!(calls.swap(0, Relaxed), expected, "{path}");
         }
     }
+}
+
+#[actix_web::test]
+async fn a_tenants_address_behind_a_proxy_needs_the_proxies_as_app_data() {
+    let (logs, store) = (Logs::capture(), memory().await);
+    let limits = RateLimited::new(&store, [BURST], tenant_or_address());
+    let request = || forwarded("192.0.2.7", "/address").insert_header(("x-tenant", "acme"));
+    let told =
+        Site::new(App::new().app_data(trusted()).wrap(limits.clone()).configure(routes)).await;
+    assert_eq!((&*told.send(request()).await.body, &*logs.text()), ("192.0.2.7", ""));
+
+    let untold = Site::behind(limits).await;
+    for _ in 0..2 {
+        assert_eq!(untold.send(request()).await.body, "10.0.0.1");
+    }
+    assert_eq!(logs.count("give your `TrustedProxies` to `.app_data(..)`"), 1);
+}
+
+#[actix_web::test]
+async fn two_meters_on_a_skipped_path_share_one_lookup() {
+    let lookups = Arc::new(AtomicUsize::new(0));
+    let counted = lookups.clone();
+    let who = KeyBy::caller(async move |_| {
+        counted.fetch_add(1, Relaxed);
+        tokio::task::yield_now().await;
+        Ok(Caller::new("acme"))
+    });
+    let limits = RateLimited::new(&memory().await, [PAIR], who).skip_if(|_| true);
+    let handler = web::to(async |_: Meter, _: Meter| "both");
+    let site = Site::new(App::new().wrap(limits).default_service(handler)).await;
+    assert_eq!((site.get("/").await.status, lookups.load(Relaxed)), (200, 1));
 }

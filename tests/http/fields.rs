@@ -178,3 +178,18 @@ async fn legacy_headers_give_the_later_reset_of_two_empty_policies() {
         assert!(refused.header(name).is_some(), "{name}");
     }
 }
+
+#[actix_web::test]
+async fn a_field_that_is_rendered_once_stays_true_for_every_count_and_wait() {
+    const TWENTY: rl_actix::Limiter = rl_actix::Limiter::sliding_window("twenty", 20, MINUTE);
+    let backend = crate::support::Backend::memory();
+    let site = Site::behind(by_address(&backend.store().await, [TWENTY])).await;
+    for (caller, step) in [("192.0.2.1", 3), ("192.0.2.2", 0), ("192.0.2.3", 3)] {
+        for spent in 1..=20 {
+            let answer = site.send(forwarded(caller, "/")).await;
+            let expected = format!(r#""twenty";r={};t={}"#, 20 - spent, 60 - (spent - 1) * step);
+            assert_eq!(answer.header("ratelimit"), Some(&*expected));
+            backend.clock.advance(step * SECOND);
+        }
+    }
+}

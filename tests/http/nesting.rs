@@ -109,3 +109,35 @@ async fn on_a_resource_it_works_under_a_layer_that_holds_the_request() {
         });
     assert_eq!(Site::new(App::new().service(resource)).await.repeat(3, "/").await, [200, 200, 429]);
 }
+
+#[actix_web::test]
+async fn an_inner_400_for_an_unreadable_address_refunds_the_outer_rule_set() {
+    let store = memory().await;
+    let outer = rl_actix::RateLimited::new(&store, [BURST], crate::custom_keys::by_tenant());
+    let site = Site::nested(outer, by_address(&store, [PAIR]).refuse_unreadable()).await;
+    let answer = site.send(forwarded("unknown", "/").insert_header(("x-tenant", "acme"))).await;
+    assert_eq!((answer.status, answer.r("burst")), (400, 10));
+}
+
+#[actix_web::test]
+async fn a_meter_outside_the_middleware_leaves_it_its_fields() {
+    use actix_web::{
+        body::BoxBody,
+        dev::ServiceRequest,
+        middleware::{Next, from_fn},
+    };
+
+    async fn outer(
+        _: rl_actix::Meter,
+        req: ServiceRequest,
+        next: Next<BoxBody>,
+    ) -> actix_web::Result<actix_web::dev::ServiceResponse> {
+        next.call(req).await
+    }
+
+    let (logs, limits) = (crate::support::Logs::capture(), by_address(&memory().await, [BURST]));
+    let app = actix_web::App::new().app_data(limits.clone()).wrap(limits).wrap(from_fn(outer));
+    let site = Site::new(app.configure(routes)).await;
+    assert_eq!(site.get("/search").await.stated(), ["search", "burst"]);
+    assert_eq!(logs.count("spends none of its own limiters"), 1);
+}

@@ -1,7 +1,7 @@
 //! Changing a limiter while it is in use.
 
 use rl_actix::{
-    Caller, KeyBy, Limiter, LimiterSettings, Period, RateLimited, RuleSettings, Settings, Store,
+    Caller, KeyBy, Limiter, LimiterSettings, Period, RateLimited, RuleSetSettings, Settings, Store,
 };
 use serde_json::json;
 
@@ -160,9 +160,9 @@ async fn wrong_settings_name_the_cause_and_change_nothing() {
     let app = serve(by_peer(&store, [HOURLY])).await;
     set(&store, json!({"limiters": {"hourly": {"limit": 7}}}));
 
-    let (limiter, rules) = (LimiterSettings::new, RuleSettings::new);
+    let (limiter, rules) = (LimiterSettings::new, RuleSetSettings::new);
     let hourly = |overrides| Settings::new().limiter("hourly", overrides);
-    let default = |overrides| hourly(limiter().limit(9)).rules("default", overrides);
+    let default = |overrides| hourly(limiter().limit(9)).rule_set("default", overrides);
     for (settings, message) in [
         (hourly(limiter().limit(0)), "limiters.hourly: `limit`: must be 1 to 10^12, not 0"),
         (hourly(limiter().limit(u64::MAX)), "not 18446744073709551615"),

@@ -4,7 +4,7 @@ use std::pin::pin;
 
 use actix_web::{App, test, web};
 use futures_util::FutureExt;
-use rl_actix::{RuleSettings, Settings, Store, TestClock};
+use rl_actix::{RuleSetSettings, Settings, Store, TestClock};
 use serde_json::json;
 
 use crate::{
@@ -12,8 +12,8 @@ use crate::{
     support::{get, get_from, send},
 };
 
-fn set_default(store: &Store, overrides: RuleSettings) {
-    store.reconfigure(Settings::new().rules("default", overrides)).unwrap();
+fn set_default(store: &Store, overrides: RuleSetSettings) {
+    store.reconfigure(Settings::new().rule_set("default", overrides)).unwrap();
 }
 
 async fn metered_paths(app: &impl Served) -> Vec<&'static str> {
@@ -31,11 +31,11 @@ async fn a_list_of_paths_replaces_the_declared_one() {
     let store = Store::memory().await;
     let app = serve(by_peer(&store, [HOURLY]).exclude(["/livez"])).await;
 
-    set_default(&store, RuleSettings::new().include(["/api/*", "/livez"]));
+    set_default(&store, RuleSetSettings::new().include(["/api/*", "/livez"]));
     assert_eq!(metered_paths(&app).await, ["/api/a", "/api/b"]);
-    set_default(&store, RuleSettings::new().exclude(["/api/b"]));
+    set_default(&store, RuleSetSettings::new().exclude(["/api/b"]));
     assert_eq!(metered_paths(&app).await, ["/", "/livez", "/api/a"]);
-    set_default(&store, RuleSettings::new());
+    set_default(&store, RuleSetSettings::new());
     assert_eq!(metered_paths(&app).await, ["/", "/api/a", "/api/b"]);
 }
 
@@ -48,7 +48,7 @@ async fn a_newly_trusted_proxy_names_its_clients() {
         send(&app, request).await.r("hourly")
     };
     assert_eq!((left_for("192.0.2.1").await, left_for("192.0.2.2").await), (9, 8));
-    set_default(&store, RuleSettings::new().trusted(["10.0.0.0/8"]));
+    set_default(&store, RuleSetSettings::new().trusted(["10.0.0.0/8"]));
     assert_eq!((left_for("192.0.2.1").await, left_for("192.0.2.2").await), (9, 9));
 }
 
@@ -57,11 +57,11 @@ async fn cost_and_legacy_headers_follow() {
     let store = Store::memory().await;
     let app = serve(by_peer(&store, [HOURLY])).await;
 
-    set_default(&store, RuleSettings::new().cost(4).legacy_headers(true));
+    set_default(&store, RuleSetSettings::new().cost(4).legacy_headers(true));
     let answer = send(&app, get("/")).await;
     assert_eq!((answer.r("hourly"), answer.header("x-ratelimit-remaining")), (6, Some("6")));
 
-    set_default(&store, RuleSettings::new());
+    set_default(&store, RuleSetSettings::new());
     let answer = send(&app, get("/")).await;
     assert_eq!((answer.r("hourly"), answer.header("x-ratelimit-remaining")), (5, None));
 }
@@ -73,7 +73,7 @@ async fn max_wait_follows() {
     let app = serve(by_peer(&store, [HOURLY])).await;
     assert_eq!(served(&app, "/", 11).await, 10);
 
-    set_default(&store, RuleSettings::new().max_wait(HOUR));
+    set_default(&store, RuleSetSettings::new().max_wait(HOUR));
     let mut held = pin!(send(&app, get("/")));
     assert!(held.as_mut().now_or_never().is_none());
     clock.advance(HOUR);

@@ -92,7 +92,11 @@ async fn shadow_foretells_enforcement_on_redis() {
     shadow_foretells_enforcement(Backend::redis).await;
 }
 
-on_every_store!(usage_carries_into_and_out_of_shadow, a_hidden_limiter_refuses_and_is_never_named);
+on_every_store!(
+    one_shadow_limiter_does_not_hide_anothers_refusals,
+    usage_carries_into_and_out_of_shadow,
+    a_hidden_limiter_refuses_and_is_never_named
+);
 
 async fn usage_carries_into_and_out_of_shadow(backend: Backend) {
     let store = backend.store().await;
@@ -133,4 +137,14 @@ async fn a_hidden_limiter_refuses_and_is_never_named(backend: Backend) {
         assert_eq!(answer.header("x-ratelimit-limit"), Some("10"));
         assert!(!format!("{answer:?}").contains("trial"), "{answer:?}");
     }
+}
+
+async fn one_shadow_limiter_does_not_hide_anothers_refusals(backend: Backend) {
+    let store = backend.store().await;
+    let events = Events::of(&store);
+    let app = serve(by_peer(&store, [TRIAL.shadow(), HOURLY.shadow()])).await;
+    assert_eq!(served(&app, "/", 14).await, 14);
+    let foretold = events.take().into_iter().filter(|event| event.outcome == Outcome::WouldRefuse);
+    let (trial, hourly): (Vec<_>, Vec<_>) = foretold.partition(|event| event.limiter == "trial");
+    assert_eq!((trial.len(), hourly.len()), (9, 4));
 }

@@ -102,3 +102,14 @@ async fn a_clash_that_a_request_shows_does_not_stop_a_new_worker() {
     }
     assert_eq!(logs.count("limiter `search` is declared as both"), 1);
 }
+
+#[actix_web::test]
+async fn a_misfit_key_on_a_routes_limiter_never_blocks_a_later_change() {
+    let (logs, store) = (Logs::capture(), Store::memory().await);
+    let app = serve(by_peer(&store, [HOURLY])).await;
+    for limit in [20, 30] {
+        set(&store, json!({"limiters": {"search": {"refill": 1}, "hourly": {"limit": limit}}}));
+        assert_eq!(send(&app, get("/search")).await.q("hourly"), limit);
+    }
+    assert_eq!(logs.count("that key is ignored"), 2);
+}

@@ -53,7 +53,9 @@ impl Volume {
 
 #[track_caller]
 fn wait_for_limit(example: &Example, burst: u64) {
+    let started = std::time::Instant::now();
     wait_until("the new limit", || example.get("/").q("burst") == burst);
+    assert!(started.elapsed() < 2 * crate::SECOND, "it took {:?}", started.elapsed());
 }
 
 #[test]

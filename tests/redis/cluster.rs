@@ -2,6 +2,7 @@
 
 use std::{collections::HashSet, net::Ipv4Addr};
 
+use actix_web::{App, test, web};
 use futures_util::future::join_all;
 use rl_actix::{Key, KeyBy, Limiter, RateLimited, Store};
 use rl_test_servers::{Cluster, Redis, wait_until};
@@ -117,4 +118,26 @@ async fn a_slot_migration_fails_nothing_and_loses_nothing() {
     })
     .await;
     tallies.iter().for_each(Tally::assert_exact);
+}
+
+#[actix_web::test]
+async fn the_global_buckets_dead_shard_does_not_fail_a_caller_on_another() {
+    const CAP: Limiter = Limiter::sliding_window("cap", 99, HOUR).global().fail_open();
+    let cluster = Cluster::start();
+    let lost = cluster.owner("rl:global:all");
+    let is_spared = |n: &u32| cluster.owner(&format!("rl:n:{n}")).port() != lost.port();
+    let caller = (0..).find(is_spared).unwrap();
+    let store = patient(Store::redis_cluster(cluster.urls())).await;
+    spend(&store, caller).await;
+    lost.kill();
+
+    let who = KeyBy::custom(move |_| Some(caller.into()));
+    let [outer, inner] =
+        [CAP, FIVE].map(|limiter| RateLimited::new(&store, [limiter], who.clone()));
+    let app = App::new().wrap(inner).wrap(outer).default_service(web::to(async || "served"));
+    let app = test::init_service(app).await;
+    for left in [4, 3, 2] {
+        let answer = send(&app, get("/")).await;
+        assert_eq!((answer.status, answer.r("five")), (200, left));
+    }
 }

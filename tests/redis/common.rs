@@ -1,9 +1,6 @@
 //! Limiters, stores and waits that these tests share.
 
-use std::{
-    pin::pin,
-    time::{Duration, Instant},
-};
+use std::{pin::pin, time::Duration};
 
 use actix_web::{
     App, Error,
@@ -45,15 +42,15 @@ pub async fn failure(store: &Store, key: impl ToKey) -> String {
 
 /// As [`spend`], but tries until the store answers, which it must within two seconds.
 pub async fn spend_once_back(store: &Store, key: impl ToKey) -> u64 {
-    let started = Instant::now();
-    loop {
-        let waited = started.elapsed();
-        match store.acquire(PLENTY, &key, 1).await {
-            Ok(decision) => return PLENTY.limit() - decision.remaining(),
-            Err(error) => assert!(waited < 2 * SECOND, "counting did not resume: {error}"),
+    let tries = async {
+        loop {
+            match store.acquire(PLENTY, &key, 1).await {
+                Ok(decision) => return PLENTY.limit() - decision.remaining(),
+                Err(_) => sleep(SECOND / 50).await,
+            }
         }
-        sleep(SECOND / 50).await;
-    }
+    };
+    within(2 * SECOND, tries).await
 }
 
 /// Panics unless `work` ends in time. A stalled machine delays this timer as much as those that

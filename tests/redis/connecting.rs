@@ -101,3 +101,26 @@ async fn a_dropped_store_closes_its_connection() {
     breathe().await;
     rl_test_servers::wait_until("the connection to close", || clients() == "1");
 }
+
+#[actix_web::test]
+async fn a_worker_that_cannot_connect_does_not_fail_one_that_has() {
+    let (redis, logs) = (Redis::start(), crate::support::Logs::capture());
+    let store = store_on(&redis).await;
+    assert_eq!(spend(&store, "a").await, 1);
+    redis.command::<()>(&["CONFIG", "SET", "maxclients", "1"]);
+    let other = store.clone();
+    let worker = move || actix_web::rt::System::new().block_on(failure(&other, "a"));
+    assert_says(&std::thread::spawn(worker).join().unwrap(), "Redis");
+    assert_eq!(spend(&store, "a").await, 2);
+    assert_eq!(logs.count(UP), 0);
+}
+
+#[actix_web::test]
+async fn a_failure_that_no_outage_explains_is_logged_once() {
+    let (redis, logs) = (Redis::start(), crate::support::Logs::capture());
+    let store = store_on(&redis).await;
+    let spends = (0..17_000).map(|_| store.acquire(PLENTY, "a", 1));
+    let outcomes = tokio::task::unconstrained(futures_util::future::join_all(spends)).await;
+    assert!(outcomes.iter().filter(|outcome| outcome.is_err()).count() > 1);
+    assert_eq!(logs.count("a spend failed: 16384 spends are already queued"), 1);
+}

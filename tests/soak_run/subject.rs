@@ -133,6 +133,7 @@ fn judge_memory(samples: &[Stats]) {
         |of: fn(&Stats) -> usize| [first, second].map(|half| half.iter().map(of).max().unwrap());
     let [early, late] = peaks(|stats| stats.callers_held);
     println!("  most callers held: {early} in the first half, {late} in the second");
+    assert!(late <= early + early / 2, "idle callers were not reclaimed");
     let [early, late] = peaks(|stats| stats.resident_kib);
     println!("  most memory: {early} KiB in the first half, {late} KiB in the second");
     assert!(late <= early + GROWTH_KIB, "memory did not level off");

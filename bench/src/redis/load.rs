@@ -47,7 +47,7 @@ pub async fn drive(work: &Work, enough: impl Fn(u64) -> bool + Copy + 'static) -
                 begun.set(begun.get() + 1);
                 work.decide().await;
                 // A decision that never waits would otherwise keep the other tasks from running.
-                if begun.get() % 1_024 == 0 {
+                if begun.get() % 32 == 0 {
                     rt::task::yield_now().await;
                 }
             }

@@ -53,7 +53,10 @@ impl Syntax {
                 is_port_suffix(port).then_some(host)?
             }
         };
-        dotted_quad(node).map(IpAddr::V4).or_else(|| parse_node(str::from_utf8(node).ok()?)).map(Ip::from)
+        dotted_quad(node)
+            .map(IpAddr::V4)
+            .or_else(|| parse_node(str::from_utf8(node).ok()?))
+            .map(Ip::from)
     }
 }
 
@@ -104,7 +107,9 @@ fn dotted_quad(text: &[u8]) -> Option<Ipv4Addr> {
         match (byte, octet) {
             (b'0'..=b'9', None) => octet = Some(u32::from(byte - b'0')),
             (b'0'..=b'9', Some(high @ 1..=25)) => octet = Some(high * 10 + u32::from(byte - b'0')),
-            (b'.', Some(done @ ..=255)) if dots < 3 => (bits, dots, octet) = (bits * 256 + done, dots + 1, None),
+            (b'.', Some(done @ ..=255)) if dots < 3 => {
+                (bits, dots, octet) = (bits * 256 + done, dots + 1, None)
+            }
             _ => return None,
         }
     }

@@ -164,7 +164,10 @@ fn write_key(key: &[u8], f: &mut fmt::Formatter<'_>) -> fmt::Result {
     let number = |bytes: &[u8]| bytes.iter().fold(0, |high, &byte| high << 8 | u128::from(byte));
     match kind {
         Kind::GLOBAL => f.write_str("global:all"),
-        Kind::IPV4 => write!(f, "ip:{}", Ipv4Addr::from_bits(number(payload) as u32)),
+        Kind::IPV4 => payload.iter().zip(["ip:", ".", ".", "."]).try_for_each(|(&octet, lead)| {
+            f.write_str(lead)?;
+            f.write_str(itoa::Buffer::new().format(octet))
+        }),
         Kind::IPV6 => {
             write!(f, "ip:{}/{}", Ipv6Addr::from_bits(number(&payload[..16])), payload[16])
         }

@@ -46,8 +46,9 @@ impl KeyBy {
     /// Looks up the caller and its own limits, at most once in a request. An `Err` is the answer
     /// to the request, which then spends nothing. Write it as `async |req| ..`.
     ///
-    /// The lookup runs before flood is spent. To limit failed lookups, such as guessed API keys,
-    /// put a rule set that meters by address outside this one.
+    /// The lookup runs only when something is to be spent, so it does not authenticate an excluded
+    /// or skipped request. It runs before flood is spent: to limit failed lookups, such as guessed
+    /// API keys, put a rule set that meters by address outside this one.
     ///
     /// ```
     /// use actix_web::error::ErrorUnauthorized;

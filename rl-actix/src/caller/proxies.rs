@@ -1,6 +1,9 @@
 //! Which peers may speak for a client, and the walk that finds that client.
 
-use std::{net::{IpAddr, SocketAddr}, sync::Arc};
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
 
 use actix_web::{
     dev::RequestHead,
@@ -8,7 +11,12 @@ use actix_web::{
 };
 use ipnet::IpNet;
 
-use super::{ClientAddress, Unreadable, forwarded::Syntax, ip::{Ip, Range}, key::DEFAULT_IPV6_PREFIX};
+use super::{
+    ClientAddress, Key, Unreadable,
+    forwarded::Syntax,
+    ip::{Ip, Range},
+    key::DEFAULT_IPV6_PREFIX,
+};
 use crate::{ConfigError, error::or_panic};
 
 const MAX_HOPS: usize = 64;
@@ -119,6 +127,12 @@ impl TrustedProxies {
         );
         self.ipv6_prefix = bits;
         self
+    }
+
+    /// The key that a client at this address is metered under, for [`Store::reset`](crate::Store::reset)
+    /// or `peek`. It differs from `Key::from(ip)` only under an [`ipv6_prefix`](Self::ipv6_prefix).
+    pub fn key(&self, ip: IpAddr) -> Key {
+        ClientAddress { found: Ok(ip.into()), ipv6_prefix: self.ipv6_prefix }.into()
     }
 
     fn check_hops(self) -> Result<Self, ConfigError> {

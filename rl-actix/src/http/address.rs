@@ -6,7 +6,11 @@ use std::{
     net::IpAddr,
 };
 
-use actix_web::{FromRequest, HttpRequest, dev::Payload};
+use actix_web::{
+    FromRequest, HttpRequest,
+    dev::Payload,
+    http::header::{FORWARDED, X_FORWARDED_FOR},
+};
 
 use super::tab::Tab;
 use crate::{
@@ -47,7 +51,23 @@ impl FromRequest for ClientAddress {
         ready(Ok(metered
             .or_else(|| req.app_data().and_then(by_rule_set))
             .or_else(|| req.app_data().map(by))
-            .unwrap_or_else(|| by(&TrustedProxies::none()))))
+            .unwrap_or_else(|| {
+                warn_of_peer(req);
+                by(&TrustedProxies::none())
+            })))
+    }
+}
+
+/// A custom key hides its proxies, so behind one every client would look alike.
+fn warn_of_peer(req: &HttpRequest) {
+    if let Some(tab) = Tab::of(req)
+        && let Some(layer) = tab.book.borrow().layers.last()
+        && [X_FORWARDED_FOR, FORWARDED].iter().any(|header| req.headers().contains_key(header))
+    {
+        layer.rules.live.said.warn(
+            Topic::AddressIsPeer,
+            "`ClientAddress` gave the peer of a forwarded request, because the rule set meters by a custom key; behind a proxy, give your `TrustedProxies` to `.app_data(..)`",
+        );
     }
 }
 

@@ -1,13 +1,12 @@
 //! The middleware's own spend: flood and the app-wide limiters.
 
 use actix_web::{Error, HttpRequest};
-use smallvec::SmallVec;
 
-use super::{
-    tab::Book,
-    visit::Visit,
+use super::{tab::Book, visit::Visit};
+use crate::{
+    Caller,
+    store::{Line, Status},
 };
-use crate::{Caller, store::{Line, Status}};
 
 /// How far admission got without waiting for anything.
 pub(super) enum Admission {
@@ -55,10 +54,16 @@ impl Visit {
                 }
             }
         };
-        let mut lines: SmallVec<[Line; 3]> =
-            self.tab.book.borrow_mut().lines.drain(first..).collect();
+        // An outer rule set's lines stay on the tab, in case this future is dropped.
+        let mut lines = match &mut self.tab.book.borrow_mut().lines {
+            all if first == 0 => std::mem::take(all),
+            all => all.split_off(first),
+        };
         self.decide(&mut lines).await;
-        self.tab.book.borrow_mut().lines.extend_from_slice(&lines);
+        match &mut self.tab.book.borrow_mut().lines {
+            all if first == 0 => *all = lines,
+            all => all.append(&mut lines),
+        }
         self.verdict(first)
     }
 

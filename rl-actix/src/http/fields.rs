@@ -1,6 +1,9 @@
 //! The `RateLimit` and `RateLimit-Policy` fields, in the spelling of the draft's revision 10.
 
-use std::{cell::{OnceCell, RefCell}, cmp::Reverse};
+use std::{
+    cell::{OnceCell, RefCell},
+    cmp::Reverse,
+};
 
 use actix_web::{
     http::header::{HeaderMap, HeaderName, HeaderValue},
@@ -92,7 +95,8 @@ impl Plan {
             });
         }
         if legacy
-            && let Some(least) = stated().min_by_key(|line| (line.remaining(), Reverse(reset(line))))
+            && let Some(least) =
+                stated().min_by_key(|line| (line.remaining(), Reverse(reset(line))))
         {
             headers.insert(LIMIT, number(least.limiter.limit));
             headers.insert(REMAINING, number(least.remaining()));
@@ -117,10 +121,15 @@ fn reset(line: &Line) -> u64 {
 
 #[inline(always)]
 fn counts<'a>(field: &mut BytesMut, stated: impl Iterator<Item = &'a Line>) {
-    list(field, stated, #[inline(always)] |line, field| {
-        parameter(field, b"\";r=", line.remaining());
-        parameter(field, b";t=", reset(line));
-    });
+    list(
+        field,
+        stated,
+        #[inline(always)]
+        |line, field| {
+            parameter(field, b"\";r=", line.remaining());
+            parameter(field, b";t=", reset(line));
+        },
+    );
 }
 
 /// Moves what [`Plan::write`] wrote in `ours` to an answer's own headers.
@@ -134,22 +143,22 @@ pub(super) fn copy(ours: &HeaderMap, headers: &mut HeaderMap, live: &Live) {
     }
 }
 
-/// One line for each limiter, the one with least left: the route's first, then each rule set's
-/// from the inside out.
+/// One line for each limiter, the one that refuses or else has least left: the route's first, then
+/// each rule set's from the inside out.
 fn choose(lines: &[Line], consulted: impl Fn(&Line) -> bool) -> Stated {
     let mut shown = Stated::new();
     let rank = |line: &Line| match line.origin {
         Origin::Flood | Origin::App => line.layer,
         Origin::Route(_) | Origin::Direct => u8::MAX,
     };
+    let ease = |line: &Line| (!line.refuses(), line.remaining());
     for (index, line) in lines.iter().enumerate() {
         if line.is_flood() || line.limiter.hidden || line.limiter.shadow || !consulted(line) {
             continue;
         }
         let twin = shown.iter().position(|&other| lines[other].limiter.id == line.limiter.id);
-        let least = twin
-            .map(|twin| shown.remove(twin))
-            .filter(|&twin| lines[twin].remaining() < line.remaining());
+        let least =
+            twin.map(|twin| shown.remove(twin)).filter(|&twin| ease(&lines[twin]) < ease(line));
         let place = shown.iter().position(|&other| rank(&lines[other]) < rank(line));
         shown.insert(place.unwrap_or(shown.len()), least.unwrap_or(index));
     }

@@ -1,9 +1,15 @@
 //! What happens once the answer's status is known: refunds, then the fields.
 
-use actix_web::{Error, HttpRequest, dev::ServiceResponse, http::{StatusCode, header::HeaderMap}};
-use smallvec::SmallVec;
+use actix_web::{
+    Error, HttpRequest,
+    dev::ServiceResponse,
+    http::{StatusCode, header::HeaderMap},
+};
 
-use super::{fields::{self, Plan}, visit::Visit};
+use super::{
+    fields::{self, Plan},
+    visit::Visit,
+};
 use crate::{
     StoreError,
     store::{Line, Origin},
@@ -90,7 +96,7 @@ impl Visit {
 
     /// Returns the tokens of the tab's lines that `pick` chooses. They must be on this visit's store.
     pub(super) async fn refund(&self, pick: impl Fn(&Line) -> bool) -> Result<(), StoreError> {
-        let mut refunds = SmallVec::<[Line; 3]>::new();
+        let mut refunds = Vec::new();
         for line in &mut self.tab.book.borrow_mut().lines {
             if line.holds_tokens() && pick(line) {
                 let mut refund = line.hand_over();
@@ -128,7 +134,8 @@ impl Visit {
         book.catch_up();
         let (lines, rules) = (&book.lines, &*self.rules);
         let inner = &book.layers[1..];
-        let legacy = rules.options.legacy_headers || inner.iter().any(|layer| layer.rules.options.legacy_headers);
+        let legacy = rules.options.legacy_headers
+            || inner.iter().any(|layer| layer.rules.options.legacy_headers);
         if book.as_planned {
             rules.plan.write(lines, legacy, headers, &rules.live);
         } else {

@@ -224,11 +224,10 @@ impl<F: Future<Output = Answer<B>>, B: MessageBody + 'static> Future for RateLim
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         let mut answer = match this.stage.as_mut().project() {
-            StageProjection::Serving { inner } => {
-                boxed(ready!(inner.poll(cx)))
-            }
+            StageProjection::Serving { inner } => boxed(ready!(inner.poll(cx))),
             StageProjection::Refusing { refused } => {
-                let (req, error) = *refused.take().expect("a future is not polled after it is done");
+                let (req, error) =
+                    *refused.take().expect("a future is not polled after it is done");
                 refuse(req, error)
             }
             StageProjection::Waiting { answer } => return answer.as_mut().poll(cx),

@@ -95,6 +95,7 @@ impl RateLimited {
     /// Adds a limit on requests of any kind; by default there is none. It spends one token first,
     /// for every request that is not excluded, never waits, and stays spent when anything else
     /// refuses. It is stated only in its own refusal. Use it on the outermost rule set of the `App`.
+    /// It needs the caller, so a [`KeyBy::caller`] lookup runs before it.
     ///
     /// # Panics
     /// If it is also an app-wide limiter, or its name clashes as in [`new`](Self::new).

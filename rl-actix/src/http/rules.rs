@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{RateLimited, fields::Plan};
 use crate::{
-    Key, RuleSettings,
+    Key, RuleSetSettings,
     caller::Source,
     limiter::micros,
     store::{Line, Live, Origin},
@@ -51,7 +51,9 @@ impl Rules {
             plan: Plan::ahead(&prepared),
             reporter: Reporter::new(options.name.clone()),
             behind_routing,
-            meters_all: options.include.is_empty() && options.exclude.is_empty() && options.skip_if.is_empty(),
+            meters_all: options.include.is_empty()
+                && options.exclude.is_empty()
+                && options.skip_if.is_empty(),
             options,
             live,
             declared,
@@ -60,7 +62,7 @@ impl Rules {
     }
 }
 
-fn apply(settings: &RuleSettings, options: &mut RateLimited, live: &Live) {
+fn apply(settings: &RuleSetSettings, options: &mut RateLimited, live: &Live) {
     fn set<T>(option: &mut T, value: Option<T>) {
         if let Some(value) = value {
             *option = value;

@@ -24,6 +24,8 @@ pub(super) struct Tab {
     pub(super) book: RefCell<Book>,
     /// What a custom key last resolved.
     pub(super) address: Cell<Option<ClientAddress>>,
+    /// Extractors run together, and only one of them may look the caller up.
+    pub(super) lookup: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]

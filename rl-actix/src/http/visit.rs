@@ -47,6 +47,12 @@ impl Visit {
         let store = &options.store;
         store.0.catalog.declare_rule_set(&options.name);
         let rules = Rc::new(Rules::new(options, store.live(), true));
+        if !rules.declared.is_empty() {
+            rules.live.said.warn(
+                Topic::LimitersInAppData,
+                "a `RateLimited` given to `.app_data(..)` spends none of its own limiters; `.wrap(..)` the app in it, or give it an empty list",
+            );
+        }
         let visit = Self { tab: Tab::attach_new(req, &rules), rules, layer: 0 };
         visit.tab.book.borrow_mut().from_app_data = true;
         visit.arrive();
@@ -85,6 +91,7 @@ impl Visit {
     }
 
     pub(super) async fn caller(&self, req: &HttpRequest) -> Result<Caller, Error> {
+        let _turn = self.tab.lookup.lock().await;
         self.find_caller(req).await?;
         Ok(self.layer().caller.clone())
     }
@@ -147,10 +154,10 @@ impl Visit {
             let failure = book.failures.iter().find(|(failed, _)| book.open && failed.is(store));
             (book.layers[usize::from(self.layer)].arrival, failure.map(|(_, error)| error.clone()))
         };
-        let failed_before = failure.is_some();
         store.spend(lines, arrival, &mut failure).await;
         let mut book = self.tab.book.borrow_mut();
-        if let Some(error) = failure.as_ref().filter(|_| book.open && !failed_before) {
+        if let Some(error) = failure.as_ref().filter(|_| book.open) {
+            book.failures.retain(|(failed, _)| !failed.is(store));
             book.failures.push((store.clone(), error.clone()));
         }
         failure
@@ -169,6 +176,10 @@ impl Visit {
 
     /// Reports a decided spend, and turns it into a verdict.
     pub(super) fn conclude(&self, lines: &[Line]) -> Result<(), RateLimitError> {
+        if lines.iter().all(Line::is_granted) {
+            self.rules.reporter.report_granted(self.store(), &self.rules.live, lines);
+            return Ok(());
+        }
         self.rules.reporter.report(self.store(), &self.rules.live, lines);
         RateLimitError::check(lines).map_err(|error| self.styled(error))
     }

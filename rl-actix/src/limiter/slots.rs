@@ -144,6 +144,12 @@ impl Slots {
         (self.spare, self.in_use) = (0, 0);
     }
 
+    /// How many slots it has memory for, in a queue or not.
+    #[cfg(test)]
+    pub(crate) fn room(&self) -> usize {
+        self.nodes.capacity()
+    }
+
     fn node(&mut self, place: u32) -> &mut Node {
         &mut self.nodes[place as usize - 1]
     }

@@ -11,7 +11,7 @@ use crate::{ConfigError, Limiter, limiter::Algorithm};
 ///
 /// A value out of bounds is an error from [`Store::reconfigure`](crate::Store::reconfigure).
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table of settings for one limiter")]
+#[serde(default, deny_unknown_fields)]
 #[must_use]
 pub struct LimiterSettings {
     limit: Option<Count>,
@@ -43,7 +43,8 @@ impl LimiterSettings {
         self
     }
 
-    /// The tokens that a token bucket regains each `per`: 1 to 10^12. Usage is kept.
+    /// The tokens that a token bucket regains each `per`: 1 to 10^12. Usage is kept, but a bucket
+    /// that is not spent from is full no later than at the old rate.
     pub fn refill(mut self, refill: u64) -> Self {
         self.refill = or_note(Count::new(refill), "refill", &mut self.mistake);
         self

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 pub(crate) use self::paths::Patterns;
-pub use self::{limiter::LimiterSettings, rules::RuleSettings};
+pub use self::{limiter::LimiterSettings, rules::RuleSetSettings};
 use crate::{ConfigError, Limiter, limiter::check_name};
 
 /// Overrides for [`Store::reconfigure`](crate::Store::reconfigure), by limiter and rule set name.
@@ -32,8 +32,10 @@ use crate::{ConfigError, Limiter, limiter::check_name};
 #[serde(default, deny_unknown_fields)]
 #[must_use]
 pub struct Settings {
+    #[serde(deserialize_with = "values::tables")]
     limiters: BTreeMap<String, LimiterSettings>,
-    rules: BTreeMap<String, RuleSettings>,
+    #[serde(deserialize_with = "values::tables")]
+    rules: BTreeMap<String, RuleSetSettings>,
 }
 
 impl Settings {
@@ -49,12 +51,12 @@ impl Settings {
     }
 
     /// Sets the overrides of the rule set with this [name](crate::RateLimited::name).
-    pub fn rules(mut self, name: impl Into<String>, settings: RuleSettings) -> Self {
+    pub fn rule_set(mut self, name: impl Into<String>, settings: RuleSetSettings) -> Self {
         self.rules.insert(name.into(), settings);
         self
     }
 
-    /// `declared` finds a limiter that the program is known to use.
+    /// `declared` finds a limiter that the program declared at start-up.
     pub(crate) fn check(&self, declared: impl Fn(&str) -> Option<Limiter>) -> Result<(), Mistake> {
         check_table("limiters", &self.limiters, |name, settings| {
             let written = settings.mistake.as_ref().map(ToString::to_string);
@@ -70,7 +72,7 @@ impl Settings {
         find(&self.limiters, name)
     }
 
-    pub(crate) fn for_rule_set(&self, name: &str) -> Option<&RuleSettings> {
+    pub(crate) fn for_rule_set(&self, name: &str) -> Option<&RuleSetSettings> {
         find(&self.rules, name)
     }
 

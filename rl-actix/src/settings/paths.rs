@@ -49,7 +49,9 @@ impl Patterns {
         self.0.is_empty() || {
             let path = merge_slashes(path);
             self.0.iter().any(|pattern| match pattern {
-                Pattern::Exact(exact) => exact.trim_end_matches('/') == path.trim_end_matches('/'),
+                Pattern::Exact(exact) if !path.is_empty() => {
+                    exact.trim_end_matches('/') == path.trim_end_matches('/')
+                }
                 _ => pattern.matches(&path),
             })
         }
@@ -141,7 +143,7 @@ mod tests {
     fn each_kind_of_pattern_matches_its_paths_in_both_lists() {
         let rows: [(_, &[_], &[_]); 8] = [
             ("/login", &["/login"], &["/log", "/logins", "/login/x", "/Login", "/"]),
-            ("/", &["/"], &["/x"]),
+            ("/", &["/"], &["/x", ""]),
             ("/api/*", &["/api", "/api/", "/api/x/y", "/api//x"], &["/apix", "/ap", "/x/api"]),
             ("/api*", &["/api", "/apix", "/api/x"], &["/ap", "/x/api"]),
             ("/*", &["/", "/x", ""], &["*"]),

@@ -15,9 +15,9 @@ use crate::{ConfigError, caller::Networks};
 ///
 /// A wrong value is an error from [`Store::reconfigure`](crate::Store::reconfigure).
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table of settings for one rule set")]
+#[serde(default, deny_unknown_fields)]
 #[must_use]
-pub struct RuleSettings {
+pub struct RuleSetSettings {
     pub(crate) include: Option<Patterns>,
     pub(crate) exclude: Option<Patterns>,
     pub(crate) trusted: Option<Networks>,
@@ -28,7 +28,7 @@ pub struct RuleSettings {
     pub(super) mistake: Option<ConfigError>,
 }
 
-impl RuleSettings {
+impl RuleSetSettings {
     /// No overrides.
     pub fn new() -> Self {
         Self::default()

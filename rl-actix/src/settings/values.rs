@@ -1,6 +1,6 @@
 //! Checked values. They are checked as they are read, so that a file's error has its line.
 
-use std::{fmt, time::Duration};
+use std::{collections::BTreeMap, fmt, marker::PhantomData, time::Duration};
 
 use serde::{Deserialize, Deserializer, de};
 
@@ -90,9 +90,52 @@ impl de::Visitor<'_> for WrittenVisitor {
                 r#"{text:?} could be minutes or months; write "m" or "days""#
             )));
         }
-        humantime::parse_duration(&text.to_lowercase())
+        let lower = text.to_lowercase();
+        if lower.contains("month") {
+            return Err(E::custom(format!(r#"{text:?}: months differ in length; write "days""#)));
+        }
+        // The parser would read "1 5s" as 15 seconds.
+        let words = || text.split_whitespace();
+        let is_digit = |letter: char| letter.is_ascii_digit();
+        if words()
+            .zip(words().skip(1))
+            .any(|(a, b)| a.ends_with(is_digit) && b.starts_with(is_digit))
+        {
+            return Err(E::custom(format!("{text:?}: a number has no unit; write {HOW_TO_WRITE}")));
+        }
+        humantime::parse_duration(&lower)
             .map(Written)
             .map_err(|cause| E::custom(format!("{text:?}: {cause}; write {HOW_TO_WRITE}")))
+    }
+}
+
+/// Named tables. A derived struct would take a list too, and so make its fields' order a format.
+pub(super) fn tables<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<BTreeMap<String, T>, D::Error> {
+    let tables = BTreeMap::<String, Table<T>>::deserialize(deserializer)?;
+    Ok(tables.into_iter().map(|(name, table)| (name, table.0)).collect())
+}
+
+struct Table<T>(T);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Table<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(TableVisitor(PhantomData)).map(Self)
+    }
+}
+
+struct TableVisitor<T>(PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> de::Visitor<'de> for TableVisitor<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a table of settings for one limiter or rule set")
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
+        T::deserialize(de::value::MapAccessDeserializer::new(map))
     }
 }
 

@@ -16,6 +16,8 @@ const MAX_LIMITERS: usize = 1_024;
 #[derive(Default)]
 pub(crate) struct Catalog {
     limiters: ArcSwap<Vec<Limiter>>,
+    /// Those of `limiters` that were known at start-up, and so are on every replica.
+    declared: ArcSwap<Vec<Limiter>>,
     rule_sets: ArcSwap<Vec<Arc<str>>>,
     any_flood: AtomicBool,
     /// Lets one thread at a time add to a list. Reading one takes no lock.
@@ -32,6 +34,9 @@ impl Catalog {
         if self.lacks(limiter) {
             self.check(limiter)?;
             push(&self.limiters, *limiter);
+        }
+        if self.declared(limiter.name).is_none() {
+            push(&self.declared, *limiter);
         }
         Ok(())
     }
@@ -72,8 +77,12 @@ impl Catalog {
         Ok(())
     }
 
-    pub(crate) fn limiter(&self, name: &str) -> Option<Limiter> {
-        self.limiters.load().iter().find(|known| known.has_name(name)).copied()
+    pub(crate) fn declared(&self, name: &str) -> Option<Limiter> {
+        self.declared.load().iter().find(|known| known.has_name(name)).copied()
+    }
+
+    pub(crate) fn has_limiter(&self, name: &str) -> bool {
+        self.limiters.load().iter().any(|known| known.has_name(name))
     }
 
     pub(crate) fn declare_rule_set(&self, name: &Arc<str>) {

@@ -25,64 +25,65 @@ pub(super) fn decide(buckets: &mut impl Buckets, key: &Key, lines: &mut [Line], 
     }
 }
 
-/// Whether the lines checked so far have room.
-struct Fit {
-    enforced: bool,
-    all: bool,
+/// Notes the line's wait, and says whether the spend may go ahead for all it cares.
+#[inline(always)]
+fn check(line: &mut Line, tally: &mut Tally, slots: &mut Slots, now: u64) -> bool {
+    tally.advance(slots, &line.limiter, now);
+    line.reading.wait = match line.action {
+        Action::Spend | Action::Peek => tally.wait_for(slots, &line.limiter, line.need, now),
+        _ => 0,
+    };
+    line.reading.wait == 0 || line.limiter.shadow
 }
 
-impl Fit {
-    #[inline(always)]
-    fn check(&mut self, line: &mut Line, tally: &mut Tally, slots: &mut Slots, now: u64) {
-        tally.advance(slots, &line.limiter, now);
-        line.reading.wait = match line.action {
-            Action::Spend | Action::Peek => tally.wait_for(slots, &line.limiter, line.need, now),
-            _ => 0,
-        };
-        if line.reading.wait > 0 {
-            self.all = false;
-            self.enforced &= line.limiter.shadow;
-        }
-    }
-
-    #[inline(always)]
-    fn carry_out(&self, line: &mut Line, tally: &mut Tally, slots: &mut Slots, now: u64) {
-        let limiter = &line.limiter;
-        match line.action {
-            Action::Spend | Action::Force => {
-                if line.action == Action::Force || self.all || (self.enforced && !limiter.shadow) {
-                    let receipt = tally.charge(slots, limiter, line.amount, now);
-                    if line.action == Action::Spend {
-                        line.receipt = receipt;
-                    }
-                }
+#[inline(always)]
+fn carry_out(line: &mut Line, fits: bool, tally: &mut Tally, slots: &mut Slots, now: u64) {
+    let limiter = &line.limiter;
+    match line.action {
+        Action::Spend if !fits || line.reading.wait > 0 => {}
+        Action::Spend | Action::Force => {
+            let receipt = tally.charge(slots, limiter, line.amount, now);
+            if line.action == Action::Spend {
+                line.receipt = receipt;
             }
-            Action::Peek => {}
-            Action::Refund => tally.refund(slots, limiter, line.receipt, line.amount),
-            Action::Reset => tally.reset(slots),
         }
-        line.reading = tally.read(slots, limiter, line.reading.wait, now);
-        line.status = Status::Decided;
+        Action::Peek => {}
+        Action::Refund => tally.refund(slots, limiter, line.receipt, line.amount),
+        Action::Reset => tally.reset(slots),
     }
+    line.reading = tally.read(slots, limiter, line.reading.wait, now);
+    line.status = Status::Decided;
 }
 
-/// Charges every spend or none, and says which. Shadow lines are charged only if they would all
-/// have been, had they been enforced.
+/// Charges every spend or none, and says which. A shadow line is charged as it would be if it
+/// alone were enforced too.
 #[inline(always)]
 fn decide_together(buckets: &mut impl Buckets, key: &Key, lines: &mut [Line], now: u64) -> bool {
-    let mut fit = Fit { enforced: true, all: true };
+    let mut fits = true;
     let start = lines.iter().position(|line| line.awaits(key)).unwrap_or(lines.len());
     let [first, rest @ ..] = &mut lines[start..] else { return true };
     // The first line is checked last, so that one visit to its bucket does for both passes.
     for line in rest.iter_mut().filter(|line| line.awaits(key)) {
-        buckets.update(line, #[inline(always)] |line, tally, slots| fit.check(line, tally, slots, now));
+        buckets.update(
+            line,
+            #[inline(always)]
+            |line, tally, slots| fits &= check(line, tally, slots, now),
+        );
     }
-    buckets.update(first, #[inline(always)] |line, tally, slots| {
-        fit.check(line, tally, slots, now);
-        fit.carry_out(line, tally, slots, now);
-    });
+    buckets.update(
+        first,
+        #[inline(always)]
+        |line, tally, slots| {
+            fits &= check(line, tally, slots, now);
+            carry_out(line, fits, tally, slots, now);
+        },
+    );
     for line in rest.iter_mut().filter(|line| line.awaits(key)) {
-        buckets.update(line, #[inline(always)] |line, tally, slots| fit.carry_out(line, tally, slots, now));
+        buckets.update(
+            line,
+            #[inline(always)]
+            |line, tally, slots| carry_out(line, fits, tally, slots, now),
+        );
     }
-    fit.enforced
+    fits
 }

@@ -1,6 +1,6 @@
 //! Spending without a request: jobs, messages, an operator's reset.
 
-use std::time::Duration;
+use std::{sync::LazyLock, time::Duration};
 
 use super::{Action, Line, Origin, Store, StoreError};
 use crate::{Limiter, ToKey, limiter::micros, telemetry::Reporter};
@@ -128,7 +128,8 @@ impl Store {
         let mut failure = None;
         self.spend(lines, self.0.clock.now(), &mut failure).await;
         if action == Action::Spend {
-            Reporter::new("direct".into()).report(self, &live, lines);
+            static DIRECT: LazyLock<Reporter> = LazyLock::new(|| Reporter::new("direct".into()));
+            DIRECT.report(self, &live, lines);
         }
         match failure {
             Some(error) if action == Action::Reset || lines[0].fails_closed() => Err(error),

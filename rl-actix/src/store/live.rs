@@ -36,13 +36,13 @@ impl Store {
     /// ```
     ///
     /// # Errors
-    /// A value is out of bounds, or does not apply to its limiter. The settings in force stay.
+    /// A value is out of bounds, or does not apply to a middleware's limiter. The settings in force stay.
     pub fn reconfigure(&self, settings: Settings) -> Result<(), ConfigError> {
         Ok(self.put_in_force(settings)?)
     }
 
     pub(crate) fn put_in_force(&self, settings: Settings) -> Result<(), Mistake> {
-        settings.check(|name| self.0.catalog.limiter(name))?;
+        settings.check(|name| self.0.catalog.declared(name))?;
         let settings = Arc::new(settings);
         self.change_live(|live| {
             live.settings = settings.clone();
@@ -96,7 +96,7 @@ impl Store {
         let (catalog, Live { settings, said, .. }) = (&self.0.catalog, live);
         let started = catalog.has_rule_sets();
         if (started || catalog.has_limiters()) && said.first(Topic::UnusedLimiters) {
-            for name in settings.limiter_names().filter(|name| catalog.limiter(name).is_none()) {
+            for name in settings.limiter_names().filter(|name| !catalog.has_limiter(name)) {
                 tracing::warn!(
                     target: "rl_actix",
                     "settings name the limiter `{name}`, which nothing has used yet; check its spelling, unless only an attribute names it"

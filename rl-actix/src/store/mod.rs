@@ -13,6 +13,7 @@ mod memory;
 mod redis;
 mod said;
 mod spend;
+mod spread;
 mod steady;
 mod waiting;
 
@@ -108,5 +109,10 @@ impl fmt::Debug for Store {
 ///
 /// Returned from a handler, it is a 503 problem that shows the client none of that message.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("the rate limit store failed: {0}")]
-pub struct StoreError(Arc<str>);
+#[error("the rate limit store failed: {cause}")]
+pub struct StoreError {
+    cause: Arc<str>,
+    /// It came at once from the server of the global buckets, so says nothing of a caller's own.
+    #[cfg(feature = "redis")]
+    only_global: bool,
+}

@@ -23,6 +23,8 @@ pub(crate) enum Topic {
     MalformedField,
     UnusedLimiters,
     UnusedRuleSets,
+    AddressIsPeer,
+    LimitersInAppData,
     Unreadable(Unreadable),
 }
 
@@ -45,7 +47,9 @@ impl Said {
                 Topic::MalformedField => 3,
                 Topic::UnusedLimiters => 4,
                 Topic::UnusedRuleSets => 5,
-                Topic::Unreadable(reason) => 6 + reason as u32,
+                Topic::AddressIsPeer => 6,
+                Topic::LimitersInAppData => 7,
+                Topic::Unreadable(reason) => 8 + reason as u32,
             };
         self.topics.load(Relaxed) & bit == 0 && self.topics.fetch_or(bit, Relaxed) & bit == 0
     }

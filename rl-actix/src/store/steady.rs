@@ -30,8 +30,23 @@ pub(super) fn micros() -> u64 {
 #[cold]
 fn anchor() -> u64 {
     let (started, counter) = &*SOURCES;
-    let (before, nanos, after) = (counter.raw(), started.elapsed().as_nanos() as u64, counter.raw());
+    let (before, nanos, after) =
+        (counter.raw(), started.elapsed().as_nanos() as u64, counter.raw());
     // A thread that was put aside between the readings would count on from a stale time.
     ANCHOR.set((counter.delta_as_nanos(before, after) < 1_000).then_some((after, nanos)));
     nanos
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_keeps_to_the_systems_time() {
+        let system = || SOURCES.0.elapsed().as_micros() as u64;
+        for _ in 0..200_000 {
+            let (before, steady, after) = (system(), micros(), system());
+            assert!(before <= steady + 5 && steady <= after + 5, "{before} {steady} {after}");
+        }
+    }
 }

@@ -247,3 +247,40 @@ async fn refund_if_returns_only_its_own_attributes_tokens() {
     }
     assert_eq!(site.get("/200").await.status, 429);
 }
+
+#[actix_web::test]
+async fn a_callers_own_limit_does_not_lift_a_global_cap() {
+    const CAP: Limiter = PAIR.global();
+
+    #[rate_limited(cap, limit = 1_000)]
+    async fn handler() -> &'static str {
+        "served"
+    }
+
+    assert_eq!(serve(handler).await.repeat(3, "/").await, [200, 200, 429]);
+}
+
+#[actix_web::test]
+async fn a_refund_ifs_parameter_does_not_name_the_body() {
+    #[rate_limited(pair, refund_if = |status| status.is_success())]
+    async fn handler(status: web::Json<u8>) -> String {
+        status.to_string()
+    }
+
+    let unparsable = [(); 3].map(|()| get("/").set_json("text"));
+    assert_eq!(serve(handler).await.statuses(unparsable).await, [400, 400, 429]);
+}
+
+#[actix_web::test]
+async fn one_limiter_under_two_keys_is_stated_for_the_key_that_refused() {
+    #[rate_limited(burst, key = "wide", cost = 6)]
+    #[rate_limited(burst, key = "narrow", cost = 1, limit = 3)]
+    async fn handler() -> &'static str {
+        "served"
+    }
+
+    let site = serve(handler).await;
+    assert_eq!(site.get("/").await.r("burst"), 2);
+    let refused = site.get("/").await;
+    assert_eq!((refused.status, refused.r("burst")), (429, 4));
+}

@@ -79,7 +79,7 @@ fn different_kinds_never_collide() {
         Key::from(("a", ("b", "c"))),
         Key::from((("a", "b"), "c")),
     ];
-    assert_eq!(HashSet::<_>::from_iter(keys.iter().map(Key::as_bytes)).len(), keys.len());
+    assert_eq!(HashSet::<_>::from_iter(keys.iter().map(Key::words)).len(), keys.len());
     assert_eq!(HashSet::<_>::from_iter(keys.iter().map(Key::to_string)).len(), keys.len());
 }
 

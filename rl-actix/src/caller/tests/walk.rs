@@ -4,14 +4,14 @@ use super::{PROXY, read, trusted};
 use crate::{
     TrustedProxies,
     Unreadable::{self, AllTrusted, Malformed, NoPeer, TooManyHops},
-    caller::Remark,
+    caller::{Remark, ip::Ip},
 };
 
 const V4: Result<&str, Unreadable> = Ok("192.0.2.1");
 const V6: Result<&str, Unreadable> = Ok("2001:db8::1");
 
-fn ip(text: &str) -> IpAddr {
-    text.parse().unwrap()
+fn ip(text: &str) -> Ip {
+    text.parse::<IpAddr>().unwrap().into()
 }
 
 #[track_caller]
@@ -169,4 +169,21 @@ fn no_bytes_left_of_the_client_change_it() {
 fn the_no_peer_message_names_both_cures() {
     let message = NoPeer.to_string();
     assert!(message.contains(".peer_addr(..)") && message.contains("unix_socket()"), "{message}");
+}
+
+#[test]
+fn a_dotted_quad_is_read_as_the_standard_library_reads_it() {
+    let octets = [
+        "", "0", "00", "01", "7", "25", "26", "99", "199", "255", "256", "260", "1000", "1x", "+1",
+    ];
+    let mut random = fastrand::Rng::with_seed(4);
+    for _ in 0..3_000 {
+        let mut parts = vec!["192", "0", "2", "1", "9"];
+        parts[random.usize(..4)] = random.choice(octets).unwrap();
+        parts[random.usize(..4)] = random.choice(octets).unwrap();
+        let line = parts[..random.choice([3, 4, 4, 4, 5]).unwrap()].join(".");
+        let expected = line.parse::<IpAddr>().map_err(|_| Malformed);
+        let (address, _) = read(&trusted(), PROXY, &[line.as_bytes()]);
+        assert_eq!(address.found.map(Ip::get), expected, "{line}");
+    }
 }

@@ -57,7 +57,8 @@ impl<'a> Ask<'a> {
 
     pub(super) fn lines(&self, origin: Origin) -> impl Iterator<Item = Line> {
         self.limiters.iter().map(move |&limiter| {
-            let limiter = self.limit.map_or(limiter, |limit| limiter.with_limit(limit));
+            let own = self.limit.filter(|_| !limiter.global);
+            let limiter = own.map_or(limiter, |limit| limiter.with_limit(limit));
             Line {
                 declared: self.declared,
                 max_wait: micros(self.max_wait),

@@ -2,7 +2,6 @@
 
 mod options;
 mod shard;
-mod spread;
 mod table;
 
 use std::{
@@ -18,8 +17,8 @@ use std::{
 use parking_lot::Mutex;
 
 pub use self::options::MemoryOptions;
-use self::{shard::Shard, spread::Spread, table::Table};
-use super::{Clock, Line, decide::decide};
+use self::{shard::Shard, table::Table};
+use super::{Clock, Line, decide::decide, spread::Spread};
 use crate::{Key, telemetry};
 
 pub(super) const DEFAULT_MAX_KEYS: usize = 4_000_000;

@@ -119,3 +119,34 @@ impl Shard {
         self.sweep(now)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::{
+        Key,
+        limiter::SECOND,
+        store::{Origin, decide::decide},
+    };
+
+    #[test]
+    fn a_sweep_returns_the_memory_of_idle_callers() {
+        let limiter = Limiter::sliding_window("minute", 9, Duration::from_secs(60));
+        let mut shard = Shard::default();
+        let mut spend = |caller: u64, second: u64| {
+            let key = Key::from(caller);
+            let mut lines = [Line::spend(limiter, key, 1, Origin::Direct)];
+            let print = caller.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            decide(&mut shard.open(print), &key, &mut lines, second * SECOND);
+        };
+        for (caller, second) in (1..=3).flat_map(|second| (0..5_000).map(move |n| (n, second))) {
+            spend(caller, second);
+        }
+        spend(7, 50);
+        assert!(shard.table.room() > 5_000 && shard.slots.room() > 10_000);
+        assert_eq!(shard.sweep(100 * SECOND), 4_999);
+        assert!(shard.table.room() < 20 && shard.slots.room() < 20);
+    }
+}

@@ -59,6 +59,11 @@ impl Table {
         self.callers
     }
 
+    #[cfg(test)]
+    pub(super) fn room(&self) -> usize {
+        self.cells.capacity()
+    }
+
     /// Where the caller's cells start, or would.
     #[inline(always)]
     pub(super) fn seek(&self, print: u64) -> usize {

@@ -169,7 +169,7 @@ fn follow_until_dropped(discovery: &Weak<Discovery>) {
             Err(trouble) => {
                 // The store need not be down: counting goes on at the primaries last known.
                 if failing.replace(trouble.kind) != Some(trouble.kind) {
-                    tracing::error!(target: "rl_actix", "Redis's primaries cannot be looked up: {}", trouble.error.0);
+                    tracing::error!(target: "rl_actix", "Redis's primaries cannot be looked up: {}", trouble.error.cause);
                 }
                 discovery.layout.send_modify(|layout| {
                     if !matches!(layout, Some(Ok(_))) {

@@ -3,17 +3,14 @@
 //! A refusal stays true until its wait is over, unless the bucket is reset or refunded elsewhere.
 //! So it is repeated for under a second, and one request at a time is sent on to renew it.
 
-use std::{
-    hash::{BuildHasher, RandomState},
-    sync::OnceLock,
-};
+use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 
 use crate::{
     Key, Limiter,
     limiter::{NEVER, Reading},
-    store::{Clock, Line, Status, spend::mark_unreached},
+    store::{Clock, Line, Status, spend::mark_unreached, spread::Spread},
 };
 
 const PLACES: usize = 4_096;
@@ -24,7 +21,7 @@ const FORGET_AFTER: u64 = 900_000;
 /// flood first refuses.
 pub(super) struct FloodMemo {
     places: OnceLock<Box<[Mutex<Option<Refusal>>]>>,
-    hasher: RandomState,
+    spread: Spread,
 }
 
 struct Refusal {
@@ -40,11 +37,11 @@ struct Refusal {
 
 impl FloodMemo {
     pub(super) fn new() -> Self {
-        Self { places: OnceLock::new(), hasher: RandomState::new() }
+        Self { places: OnceLock::new(), spread: Spread::new() }
     }
 
     fn place(&self, key: &Key) -> Option<&Mutex<Option<Refusal>>> {
-        Some(&self.places.get()?[self.hasher.hash_one(key) as usize % PLACES])
+        Some(&self.places.get()?[self.spread.of(key).1 as usize % PLACES])
     }
 
     /// Decides the whole spend if its flood line is known to be refused.

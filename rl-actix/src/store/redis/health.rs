@@ -65,11 +65,27 @@ impl Trouble {
     }
 }
 
+/// Lets a line be logged at most once in ten seconds.
+#[derive(Default)]
+pub(super) struct Seldom(Mutex<Option<Instant>>);
+
+impl Seldom {
+    pub(super) fn is_due(&self) -> bool {
+        let mut logged = self.0.lock();
+        let due = logged.is_none_or(|logged| logged.elapsed() >= Duration::from_secs(10));
+        if due {
+            *logged = Some(Instant::now());
+        }
+        due
+    }
+}
+
 pub(super) struct Health {
     server: String,
     /// `state.trouble` is set. It spares a healthy request the lock.
     troubled: AtomicBool,
     state: Mutex<State>,
+    bad_values: Seldom,
 }
 
 #[derive(Default)]
@@ -79,16 +95,24 @@ struct State {
     /// A link failed to connect and keeps trying, so the others need not each wait to find out.
     /// It lapses, because that link's worker may be gone.
     down_until: Option<Instant>,
-    bad_value_logged: Option<Instant>,
 }
 
 impl Health {
     pub(super) fn new(server: String) -> Self {
-        Self { server, troubled: AtomicBool::new(false), state: Mutex::default() }
+        Self {
+            server,
+            troubled: AtomicBool::new(false),
+            state: Mutex::default(),
+            bad_values: Seldom::default(),
+        }
+    }
+
+    pub(super) fn is_troubled(&self) -> bool {
+        self.troubled.load(Relaxed)
     }
 
     pub(super) fn known_down(&self) -> Option<StoreError> {
-        if !self.troubled.load(Relaxed) {
+        if !self.is_troubled() {
             return None;
         }
         let state = self.state.lock();
@@ -103,7 +127,7 @@ impl Health {
         let mut state = self.state.lock();
         state.failed_at = Some(Instant::now());
         if state.trouble.replace(trouble.clone()).is_none_or(|before| before.kind != trouble.kind) {
-            tracing::error!(target: "rl_actix", server = self.server, "the rate limit store is down: {}", trouble.error.0);
+            tracing::error!(target: "rl_actix", server = self.server, "the rate limit store is down: {}", trouble.error.cause);
         }
         self.troubled.store(true, Relaxed);
     }
@@ -113,9 +137,15 @@ impl Health {
         self.state.lock().down_until = Some(Instant::now() + next_news_within);
     }
 
-    /// The server answered. Only a write shows that it is no longer full, read-only or forbidden.
+    pub(super) fn connected(&self) {
+        self.state.lock().down_until = None;
+        self.answered(false);
+    }
+
+    /// The server answered. Only a write shows that it is no longer full, read-only or forbidden,
+    /// and an old connection shows nothing while a new one cannot be made.
     pub(super) fn answered(&self, wrote: bool) {
-        if !self.troubled.load(Relaxed) {
+        if !self.is_troubled() || self.known_down().is_some() {
             return;
         }
         self.recover("", |kind, quiet_for| match kind {
@@ -139,15 +169,13 @@ impl Health {
         }
     }
 
-    /// One caller's key holds something else. It is logged at most once in ten seconds.
+    /// One caller's key holds something else.
     pub(super) fn bad_value(&self, key: &str, detail: &str) -> StoreError {
         let error = StoreError::new(format!(
             "the Redis key {key} does not hold counts that this release can read ({detail}); delete it, or use another prefix"
         ));
-        let mut state = self.state.lock();
-        if state.bad_value_logged.is_none_or(|logged| logged.elapsed() >= Duration::from_secs(10)) {
-            state.bad_value_logged = Some(Instant::now());
-            tracing::error!(target: "rl_actix", server = self.server, "{}", error.0);
+        if self.bad_values.is_due() {
+            tracing::error!(target: "rl_actix", server = self.server, "{}", error.cause);
         }
         error
     }

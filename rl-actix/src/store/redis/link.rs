@@ -3,7 +3,15 @@
 //! A connection does its I/O on the runtime that opened it, and each actix worker has its own. So
 //! every runtime gets its own links: a request crosses no thread, and waits for no other worker.
 
-use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use arc_swap::ArcSwap;
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
@@ -20,7 +28,7 @@ use super::{
     Setup,
     batch::{Job, Target},
     health::{Health, Kind, Trouble},
-    servers::Address,
+    servers::{Address, Servers},
     wire::{Call, MAX_BATCH},
 };
 use crate::StoreError;
@@ -44,6 +52,8 @@ struct Link {
     runtime: runtime::Id,
     address: Address,
     health: Arc<Health>,
+    /// Another link's failure to connect, as at `maxclients`, is then no reason to refuse.
+    connected: Arc<AtomicBool>,
     queue: mpsc::Sender<Job>,
 }
 
@@ -66,6 +76,10 @@ impl Links {
         }
     }
 
+    pub(super) fn any_troubled(&self) -> bool {
+        self.links.load().iter().any(|link| link.health.is_troubled())
+    }
+
     #[cold]
     fn open(&self, handle: &Handle, setup: &Arc<Setup>, address: &Address) -> Link {
         let mut healths = self.health.lock();
@@ -84,8 +98,12 @@ impl Links {
         let (queue, receiver) = mpsc::channel(MAX_QUEUED);
         let target =
             Target { setup: setup.clone(), address: address.clone(), health: health.clone() };
-        handle.spawn(Driver { target, queue: receiver, unsent: Vec::new() }.run());
-        let link = Link { runtime: handle.id(), address: address.clone(), health, queue };
+        let connected = Arc::<AtomicBool>::default();
+        let driver =
+            Driver { target, connected: connected.clone(), queue: receiver, unsent: Vec::new() };
+        handle.spawn(driver.run());
+        let link =
+            Link { runtime: handle.id(), address: address.clone(), health, connected, queue };
         links.push(link.clone());
         self.links.store(Arc::new(links));
         link
@@ -94,7 +112,9 @@ impl Links {
 
 impl Link {
     fn send(&self, job: Job) -> Result<(), StoreError> {
-        if let Some(error) = self.health.known_down() {
+        if !self.connected.load(Relaxed)
+            && let Some(error) = self.health.known_down()
+        {
             return Err(error);
         }
         self.queue.try_send(job).map_err(|error| match error {
@@ -110,6 +130,7 @@ impl Link {
 /// server replaced.
 struct Driver {
     target: Target,
+    connected: Arc<AtomicBool>,
     queue: mpsc::Receiver<Job>,
     unsent: Vec<Job>,
 }
@@ -130,11 +151,11 @@ impl Driver {
             let known_down = trouble.filter(|trouble| trouble.kind != Kind::ReadOnly);
             trouble = match self.connect(known_down).await? {
                 Ok(connection) => {
-                    self.target.health.answered(false);
-                    self.serve(connection, next_attempt)
-                        .await?
-                        .err()
-                        .inspect(|trouble| self.target.health.failed(trouble))
+                    self.target.health.connected();
+                    self.connected.store(true, Relaxed);
+                    let outcome = self.serve(connection, next_attempt).await?;
+                    self.connected.store(false, Relaxed);
+                    outcome.err().inspect(|trouble| self.target.health.failed(trouble))
                 }
                 Err(trouble) => {
                     self.target
@@ -153,7 +174,14 @@ impl Driver {
     ) -> Option<Result<MultiplexedConnection, Trouble>> {
         let setup = self.target.setup.clone();
         let address = self.target.address.clone();
-        let too_slow = || Trouble::new(Kind::Unreachable, setup.too_slow());
+        let too_slow = || {
+            let mut error = setup.too_slow();
+            if let Servers::Pool(_) = setup.servers {
+                error =
+                    StoreError::new(format!("{}, or the pool had no free connection", error.cause));
+            }
+            Trouble::new(Kind::Unreachable, error)
+        };
         let attempt = timeout(connect_time(&setup), open(&setup, &address));
         let mut attempt = pin!(attempt.map(|opened| opened.unwrap_or_else(|_| Err(too_slow()))));
         let trouble = match known_down {

@@ -29,6 +29,7 @@ pub use self::options::RedisOptions;
 use self::{
     batch::{Job, Reply},
     flood::FloodMemo,
+    health::Seldom,
     link::Links,
     servers::Servers,
 };
@@ -50,6 +51,7 @@ pub(super) struct Redis {
     setup: Arc<Setup>,
     links: Links,
     flood: FloodMemo,
+    unexplained: Seldom,
     /// Counts `fail_local` limiters. It starts with the first failure that needs it.
     pub(super) local: OnceLock<Arc<Memory>>,
 }
@@ -69,6 +71,7 @@ impl Redis {
             setup: Arc::new(setup),
             links: Links::default(),
             flood: FloodMemo::new(),
+            unexplained: Seldom::default(),
             local: OnceLock::new(),
         }
     }
@@ -88,12 +91,14 @@ impl Redis {
         deadline: &mut Option<Instant>,
         failure: &mut Option<StoreError>,
     ) {
-        if failure.is_none() && lines.iter().any(|line| is_remote(line, key)) {
+        let may_call =
+            failure.as_ref().is_none_or(|error| error.only_global && *key != Key::GLOBAL);
+        if may_call && lines.iter().any(|line| is_remote(line, key)) {
             let deadline = *deadline.get_or_insert_with(|| Instant::now() + self.setup.deadline);
             let asked_flood = lines[0].is_flood() && lines[0].awaits(key);
             match timeout_at(deadline, self.call(key, lines))
                 .await
-                .unwrap_or_else(|_| Err(self.setup.too_slow()))
+                .unwrap_or_else(|_| Err(self.unexplained(self.setup.too_slow())))
             {
                 Ok(decided) => {
                     let remote = lines.iter_mut().filter(|line| is_remote(line, key));
@@ -107,7 +112,9 @@ impl Redis {
                 }
                 Err(error) => {
                     telemetry::store_errors(1);
-                    *failure = Some(error);
+                    let at_once = Instant::now() + self.setup.deadline * 9 / 10 < deadline;
+                    let only_global = at_once && *key == Key::GLOBAL;
+                    *failure = Some(StoreError { only_global, ..error });
                 }
             }
         }
@@ -118,13 +125,18 @@ impl Redis {
 
     /// Returns the lines that were for Redis, decided.
     async fn call(&self, key: &Key, lines: &[Line]) -> Result<Vec<Line>, StoreError> {
-        let mut address = self.setup.servers.address_of(&self.setup.prefix, key).await?;
+        let mut address = self
+            .setup
+            .servers
+            .address_of(&self.setup.prefix, key)
+            .await
+            .map_err(|error| self.unexplained(error))?;
         let mut asking = false;
         for _ in 0..=MAX_REDIRECTS {
             let mut remote = Vec::with_capacity(lines.len());
             remote.extend(lines.iter().filter(|line| is_remote(line, key)));
             let (job, reply) = Job::new(remote, asking);
-            self.links.send(&self.setup, &address, job)?;
+            self.links.send(&self.setup, &address, job).map_err(|error| self.unexplained(error))?;
             // A job is dropped only with its connection, perhaps after Redis ran it, so it is never
             // sent again. A redirected one was not run.
             match reply.await.map_err(|_| StoreError::new("the connection to Redis was lost"))? {
@@ -132,7 +144,18 @@ impl Redis {
                 Reply::Redirect { to, ask } => (address, asking) = (to, ask),
             }
         }
-        Err(StoreError::new("the cluster's nodes disagree on which one holds the key"))
+        Err(self.unexplained(StoreError::new(
+            "the cluster's nodes disagree on which one holds the key",
+        )))
+    }
+
+    /// Logs a failure that no server's health accounts for, such as time lost in a queue.
+    #[cold]
+    fn unexplained(&self, error: StoreError) -> StoreError {
+        if !self.links.any_troubled() && self.unexplained.is_due() {
+            tracing::warn!(target: "rl_actix", "a spend failed: {}", error.cause);
+        }
+        error
     }
 
     fn fall_back(&self, key: &Key, lines: &mut [Line]) {
@@ -175,6 +198,6 @@ impl Setup {
 
 impl StoreError {
     fn new(cause: impl Into<Arc<str>>) -> Self {
-        Self(cause.into())
+        Self { cause: cause.into(), only_global: false }
     }
 }

@@ -1,6 +1,11 @@
 //! Reads a Redis URL. No message from here repeats any part of it, since it may hold a password.
 
-use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo, io::tcp::TcpSettings};
+use std::time::Duration;
+
+use redis::{
+    ConnectionAddr, ConnectionInfo, IntoConnectionInfo,
+    io::tcp::{TcpSettings, socket2::TcpKeepalive},
+};
 
 use crate::ConfigError;
 
@@ -48,7 +53,10 @@ pub(super) fn parse(url: &str, tls_roots: Option<&[u8]>) -> Result<ConnectionInf
         return Err(refuse("has a negative database number"));
     }
     // Two calls may be in flight, and the second must not wait for the first to be acknowledged.
-    let server = server.set_tcp_settings(TcpSettings::default().set_nodelay(true));
+    let tcp = TcpSettings::default().set_nodelay(true);
+    // A NAT or load balancer drops an idle connection without a word.
+    let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(30));
+    let server = server.set_tcp_settings(tcp.set_keepalive(keepalive));
     match (server.addr(), tls_roots) {
         #[cfg(feature = "redis-tls")]
         (ConnectionAddr::TcpTls { .. }, _) => with_tls(server, tls_roots),

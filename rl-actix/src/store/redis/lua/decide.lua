@@ -56,7 +56,7 @@ local function build_decide(now)
 
   -- Charges every spend among these lines or none. Says which, and whether any bucket has changed.
   local function decide_together(tallies, by_tag, lines, first, last)
-    local enforced_fit, all_fit, changed = true, true, false
+    local fits, changed = true, false
     for index = first, last do
       local line = lines[index]
       if not by_tag[line.tag] then
@@ -65,15 +65,14 @@ local function build_decide(now)
       end
       local tally = by_tag[line.tag]
       if tally.expires > now then steps.advance(tally, line) end
-      if line.action <= PEEK and tally.used + line.need > line.limit then
-        all_fit, enforced_fit = false, enforced_fit and line.shadow
-      end
+      line.is_short = line.action <= PEEK and tally.used + line.need > line.limit
+      fits = fits and (line.shadow or not line.is_short)
     end
     for index = first, last do
       local line = lines[index]
       local action, step = line.action, nil
       if action == SPEND then
-        step = (all_fit or enforced_fit and not line.shadow) and steps.charge
+        step = fits and not line.is_short and steps.charge
       elseif action ~= PEEK then
         step = action == REFUND and steps.refund or action == FORCE and steps.charge or steps.reset
       end
@@ -82,7 +81,7 @@ local function build_decide(now)
         changed = true
       end
     end
-    return enforced_fit, changed
+    return fits, changed
   end
 
   local last_recipe, runs

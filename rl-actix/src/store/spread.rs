@@ -1,4 +1,4 @@
-//! Gives each caller a fingerprint and a shard, under keys drawn at random, since clients choose
+//! Gives each caller a fingerprint and a place, under keys drawn at random, since clients choose
 //! what is hashed.
 
 use std::hash::{BuildHasher, Hash, RandomState};
@@ -22,7 +22,7 @@ impl Spread {
         }
     }
 
-    /// The fingerprint, and 32 more bits to choose the shard by.
+    /// The fingerprint, and 32 more bits to choose a shard by.
     ///
     /// A key of one word, such as an IPv4 address, is shuffled one to one, so no two share a
     /// fingerprint. A longer key gets over 64 bits of SipHash, so no client can aim at another's.
