@@ -82,12 +82,18 @@ macro_rules! with_app {
                 $body
             }
             Setup::Governor(config) => {
-                let $app = move || $crate::apps::bare!().wrap(actix_governor::Governor::new(&config));
+                let $app =
+                    move || $crate::apps::bare!().wrap(actix_governor::Governor::new(&config));
                 $body
             }
             Setup::Extensible(backend, limit, window) => {
-                let $app =
-                    move || $crate::apps::bare!().wrap($crate::apps::extensible!(backend.clone(), limit, window));
+                let $app = move || {
+                    $crate::apps::bare!().wrap($crate::apps::extensible!(
+                        backend.clone(),
+                        limit,
+                        window
+                    ))
+                };
                 $body
             }
         }

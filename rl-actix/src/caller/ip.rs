@@ -38,8 +38,9 @@ impl fmt::Debug for Ip {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub(super) struct Range {
+    written: IpNet,
     first: Ip,
     last: Ip,
 }
@@ -55,6 +56,12 @@ impl Range {
 
 impl From<IpNet> for Range {
     fn from(network: IpNet) -> Self {
-        Self { first: network.network().into(), last: network.broadcast().into() }
+        Self { written: network, first: network.network().into(), last: network.broadcast().into() }
+    }
+}
+
+impl fmt::Debug for Range {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.written.fmt(f)
     }
 }

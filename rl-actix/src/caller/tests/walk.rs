@@ -18,7 +18,7 @@ fn ip(text: &str) -> Ip {
 fn each_gives(trusted: &TrustedProxies, expected: Result<&str, Unreadable>, lines: &[&str]) {
     for line in lines {
         let (address, remark) = read(trusted, PROXY, &[line.as_bytes()]);
-        assert_eq!(address.ip(), expected.ok().map(ip), "{line}");
+        assert_eq!(address.ip(), expected.ok().map(|text| ip(text).get()), "{line}");
         assert_eq!((address.reason(), remark), (expected.err(), None), "{line}");
     }
 }
@@ -178,7 +178,7 @@ fn a_dotted_quad_is_read_as_the_standard_library_reads_it() {
     ];
     let mut random = fastrand::Rng::with_seed(4);
     for _ in 0..3_000 {
-        let mut parts = vec!["192", "0", "2", "1", "9"];
+        let mut parts = ["192", "0", "2", "1", "9"];
         parts[random.usize(..4)] = random.choice(octets).unwrap();
         parts[random.usize(..4)] = random.choice(octets).unwrap();
         let line = parts[..random.choice([3, 4, 4, 4, 5]).unwrap()].join(".");
