@@ -41,7 +41,10 @@ async fn overheads(contenders: Vec<Contender>, callers: u32) -> Vec<f64> {
         apps.push((app, via, Vec::new(), Vec::new()));
     }
     for round in 0..ROUNDS {
-        for (app, via, times, bare_times) in &mut apps {
+        // An app inherits the caches and the heap of the one before it, so the order is shuffled.
+        let mut order = Vec::from_iter(&mut apps);
+        fastrand::Rng::with_seed(round).shuffle(&mut order);
+        for (app, via, times, bare_times) in order {
             bare_times.push(bare.time(at_random(round, PER_ROUND, callers), *via).await);
             times.push(app.time(at_random(round, PER_ROUND, callers), *via).await);
         }

@@ -136,11 +136,21 @@ impl Visit {
         let inner = &book.layers[1..];
         let legacy = rules.options.legacy_headers
             || inner.iter().any(|layer| layer.rules.options.legacy_headers);
-        if book.as_planned {
-            rules.plan.write(lines, legacy, headers, &rules.live);
-        } else {
-            Plan::after(lines).write(lines, legacy, headers, &rules.live);
-        }
+        let is_flooded = || {
+            lines.first().is_some_and(|line| {
+                line.is_flood() && line.refuses() && line.limiter == rules.prepared[0].limiter
+            })
+        };
+        let unplanned;
+        let plan = match &rules.flooded {
+            _ if book.as_planned => &rules.plan,
+            Some(flooded) if is_flooded() => flooded,
+            _ => {
+                unplanned = Plan::after(lines);
+                &unplanned
+            }
+        };
+        plan.write(lines, legacy, headers, &rules.live);
     }
 
     /// An error has no headers until it is turned into a response.

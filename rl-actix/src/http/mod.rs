@@ -6,6 +6,7 @@ mod fields;
 mod finish;
 mod meter;
 mod middleware;
+mod mount;
 mod options;
 mod refusal;
 mod reservation;

@@ -19,7 +19,8 @@ type RequestTest = dyn Fn(&HttpRequest) -> bool + Send + Sync;
 /// It also gives `#[rate_limited]` and [`Meter`](crate::Meter) their store and caller; for that
 /// alone, pass it to `.app_data(..)` instead of `.wrap(..)`, and its own limiters and flood are not
 /// spent. Mount it inside the logger, CORS and authentication, and outside any cache. The last
-/// `.wrap` is the outermost.
+/// `.wrap` is the outermost. It boxes the body of an answer, unless that is boxed already, as a
+/// handler's is.
 ///
 /// ```
 /// use actix_web::App;

@@ -21,6 +21,8 @@ pub(super) struct Rules {
     pub(super) prepared: Vec<Line>,
     /// For a request that spends `prepared` and nothing else.
     pub(super) plan: Plan,
+    /// For a request that the prepared flood line refuses.
+    pub(super) flooded: Option<Plan>,
     pub(super) reporter: Reporter,
     /// It is mounted on a scope or a resource.
     pub(super) behind_routing: bool,
@@ -49,6 +51,7 @@ impl Rules {
         live.prepare(&mut prepared);
         Self {
             plan: Plan::ahead(&prepared),
+            flooded: prepared.first().filter(|line| line.is_flood()).map(Plan::flooded),
             reporter: Reporter::new(options.name.clone()),
             behind_routing,
             meters_all: options.include.is_empty()
