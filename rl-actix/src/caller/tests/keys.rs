@@ -1,6 +1,7 @@
 use std::{
     borrow::Cow,
     collections::HashSet,
+    hash::{BuildHasher, RandomState},
     net::{IpAddr, Ipv4Addr},
     sync::Arc,
 };
@@ -111,4 +112,18 @@ fn a_key_made_of_an_unreadable_address_keeps_the_reason() {
         assert!(Key::from(client).to_string().starts_with("ip:unreadable"));
     }
     assert_eq!(Key::from(("login", address("192.0.2.1"))).unreadable(), None);
+}
+
+#[test]
+fn keys_that_differ_in_one_byte_anywhere_are_not_equal_and_hash_apart() {
+    let hasher = RandomState::new();
+    for len in 1..=46 {
+        let key = Key::from("a".repeat(len));
+        assert_eq!(key, Key::from("a".repeat(len)));
+        for place in 0..len {
+            let other = Key::from("a".repeat(place) + "b" + &"a".repeat(len - place - 1));
+            assert_ne!(key, other);
+            assert_ne!(hasher.hash_one(key), hasher.hash_one(other), "{other}");
+        }
+    }
 }
