@@ -126,3 +126,20 @@ fn a_tally_ends_with_its_last_token() {
         assert_eq!(after_spending(&limiter, 3, START).until(), START + life, "{limiter:?}");
     }
 }
+
+#[test]
+fn a_calendars_receipt_names_the_start_of_its_period() {
+    let now = START + 33 * DAY + 5 * SECOND;
+    for (limiter, start) in [(DAILY, START + 33 * DAY), (MONTHLY, START + 31 * DAY)] {
+        assert_eq!(spend(&mut Kept::default(), &limiter, 1, now).at, start, "{limiter:?}");
+    }
+}
+
+#[test]
+fn a_refund_takes_no_more_than_its_slot_holds() {
+    let mut tally = after_spending(&WINDOW, 4, START);
+    let receipt = spend(&mut tally, &WINDOW, 3, START + 5 * SECOND);
+    tally.refund(&WINDOW, receipt, 2);
+    tally.refund(&WINDOW, receipt, 3);
+    assert_eq!(tally.used(), 4);
+}
