@@ -36,7 +36,8 @@ local function build_decide(now)
       if position > #value + 1 then error('cut short', 0) end
       if expires > now then
         local older = sub(value, first_slot, position - 1)
-        by_tag[tag] = { tag = tag, expires = expires, at = at, used = used, extra = extra, epoch = epoch, older = older }
+        by_tag[tag] =
+          { tag = tag, expires = expires, at = at, used = used, extra = extra, epoch = epoch, older = older }
         tallies[#tallies + 1] = by_tag[tag]
       end
     end
