@@ -28,7 +28,7 @@ fn block_on<T>(work: impl IntoFuture<Output = T>) -> T {
 
 /// Its clock stands still, so that an input does the same each time.
 pub fn store() -> Store {
-    block_on(Store::memory().clock(&TestClock::new()))
+    block_on(Store::memory().clock(TestClock::new()))
 }
 
 pub fn limits(store: &Store, limiter: Limiter) -> RateLimited {
