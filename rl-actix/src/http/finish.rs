@@ -138,7 +138,7 @@ impl Visit {
             || inner.iter().any(|layer| layer.rules.options.legacy_headers);
         let is_flooded = || {
             lines.first().is_some_and(|line| {
-                line.is_flood() && line.refuses() && line.limiter == rules.prepared[0].limiter
+                line.is_refusing_flood() && line.limiter == rules.prepared[0].limiter
             })
         };
         let unplanned;

@@ -119,6 +119,12 @@ impl Line {
         self.is_short() && !self.limiter.shadow
     }
 
+    /// It is flood and refuses, so no other line of the spend is reached or stated.
+    #[inline]
+    pub(crate) fn is_refusing_flood(&self) -> bool {
+        self.is_flood() && self.refuses()
+    }
+
     /// The store failed, and this limiter has no way to serve without it.
     #[inline]
     pub(crate) fn fails_closed(&self) -> bool {

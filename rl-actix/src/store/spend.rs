@@ -67,7 +67,7 @@ impl Store {
         let mut refused = false;
         while let Some(key) = next_key(lines) {
             self.decide_key(&key, lines, started, &mut deadline, failure).await;
-            if lines[0].is_flood() && lines[0].refuses() {
+            if lines[0].is_refusing_flood() {
                 mark_unreached(lines);
             } else if !refused && lines.iter().any(|line| line.refuses() || line.is_unavailable()) {
                 refused = true;

@@ -66,7 +66,7 @@ impl Plan {
 
     /// For lines that have been decided.
     pub(super) fn after(lines: &[Line]) -> Self {
-        let stated = match lines.iter().position(|line| line.is_flood() && line.refuses()) {
+        let stated = match lines.iter().position(Line::is_refusing_flood) {
             Some(flood) => only(&lines[flood], flood),
             None => choose(lines, |line| {
                 line.status == Status::Decided

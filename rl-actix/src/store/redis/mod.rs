@@ -103,7 +103,7 @@ impl Redis {
                 Ok(decided) => {
                     let remote = lines.iter_mut().filter(|line| is_remote(line, key));
                     remote.zip(&decided).for_each(|(line, decided)| *line = *decided);
-                    if lines[0].is_flood() && lines[0].refuses() {
+                    if lines[0].is_refusing_flood() {
                         mark_unreached(lines);
                     }
                     if asked_flood || lines[0].action == Action::Reset {
