@@ -8,6 +8,7 @@ use actix_web::{
 
 use super::{
     fields::{self, Plan},
+    tab::Book,
     visit::Visit,
 };
 use crate::{
@@ -125,6 +126,7 @@ impl Visit {
         }
     }
 
+    #[inline(always)]
     fn close(&self, status: StatusCode, headers: &mut HeaderMap) {
         let book = &mut *self.tab.book.borrow_mut();
         book.open = false;
@@ -132,25 +134,31 @@ impl Visit {
             return;
         }
         book.catch_up();
-        let (lines, rules) = (&book.lines, &*self.rules);
-        let inner = &book.layers[1..];
-        let legacy = rules.options.legacy_headers
-            || inner.iter().any(|layer| layer.rules.options.legacy_headers);
-        let is_flooded = || {
-            lines.first().is_some_and(|line| {
-                line.is_refusing_flood() && line.limiter == rules.prepared[0].limiter
-            })
-        };
-        let unplanned;
-        let plan = match &rules.flooded {
-            _ if book.as_planned => &rules.plan,
-            Some(flooded) if is_flooded() => flooded,
-            _ => {
-                unplanned = Plan::after(lines);
-                &unplanned
-            }
-        };
-        plan.write(lines, legacy, headers, &rules.live);
+        if book.as_planned {
+            self.write(&self.rules.plan, book, headers);
+        } else {
+            self.write_unplanned(book, headers);
+        }
+    }
+
+    #[inline(never)]
+    fn write_unplanned(&self, book: &Book, headers: &mut HeaderMap) {
+        let is_flooded = book.lines.first().is_some_and(|line| {
+            line.is_refusing_flood()
+                && self.rules.prepared.first().is_some_and(|own| own.limiter == line.limiter)
+        });
+        match &self.rules.flooded {
+            Some(flooded) if is_flooded => self.write(flooded, book, headers),
+            _ => self.write(&Plan::after(&book.lines), book, headers),
+        }
+    }
+
+    #[inline(always)]
+    fn write(&self, plan: &Plan, book: &Book, headers: &mut HeaderMap) {
+        plan.write(&book.lines, headers, &self.rules.live);
+        if book.layers.iter().any(|layer| layer.rules.options.legacy_headers) {
+            plan.write_legacy(&book.lines, headers);
+        }
     }
 
     /// An error has no headers until it is turned into a response.

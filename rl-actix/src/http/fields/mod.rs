@@ -1,5 +1,6 @@
 //! The `RateLimit` and `RateLimit-Policy` fields: which limiters an answer states.
 
+mod buffer;
 mod merge;
 mod spelling;
 
@@ -10,8 +11,9 @@ use smallvec::SmallVec;
 
 pub(super) use self::spelling::number;
 use self::{
+    buffer::{Buffer, own},
     merge::put,
-    spelling::{BUFFER, counts, cut, own, policies, reset},
+    spelling::{counts, policies, reset},
 };
 use crate::store::{Line, Live, Origin, Status};
 
@@ -34,6 +36,7 @@ pub const EXPOSED_HEADERS: [&str; 6] = [
 
 /// Which of a request's lines its answer states, and their `RateLimit-Policy`.
 pub(super) struct Plan {
+    buffer: Buffer,
     stated: Stated,
     policy: Option<HeaderValue>,
     /// Most callers have few tokens out. So under one limiter, their `RateLimit` is rendered once for
@@ -43,7 +46,7 @@ pub(super) struct Plan {
 
 const FEW: usize = 16;
 
-type ByReset = [OnceCell<Option<HeaderValue>>; 61];
+type ByReset = [OnceCell<HeaderValue>; 61];
 
 /// Indices of lines.
 type Stated = SmallVec<[usize; 4]>;
@@ -60,8 +63,8 @@ impl Plan {
     }
 
     fn kept(lines: &[Line], stated: Stated) -> Self {
-        let policy = own(|field| policies(field, lines, &stated));
-        Self { policy, common: (stated.len() == 1).then(Box::default), stated }
+        let (common, plan) = ((stated.len() == 1).then(Box::default), Self::new(lines, stated));
+        Self { policy: plan.policy.map(own), common, ..plan }
     }
 
     /// For lines that have been decided.
@@ -73,40 +76,46 @@ impl Plan {
                     || (line.status == Status::Failed && !line.fails_closed())
             }),
         };
-        Self { policy: cut(|field| policies(field, lines, &stated)), stated, common: None }
+        Self::new(lines, stated)
     }
 
-    #[inline(always)]
-    pub(super) fn write(&self, lines: &[Line], legacy: bool, headers: &mut HeaderMap, live: &Live) {
-        let stated = || self.stated.iter().map(|&index| &lines[index]);
-        if self.stated.is_empty() {
+    fn new(lines: &[Line], stated: Stated) -> Self {
+        let buffer = Buffer::of_worker();
+        Self { policy: policies(&buffer, lines, &stated), buffer, stated, common: None }
+    }
+
+    #[inline(never)]
+    pub(super) fn write(&self, lines: &[Line], headers: &mut HeaderMap, live: &Live) {
+        let stated = &self.stated[..];
+        if stated.is_empty() {
             return;
         }
-        if let Some(known) = self.common(lines) {
-            let known = known.get_or_init(|| own(|field| counts(field, stated())));
-            if let Some(policy) = &self.policy {
-                put(headers, || POLICY, policy.clone(), live);
-            }
-            if let Some(rate_limit) = known {
-                put(headers, || RATE_LIMIT, rate_limit.clone(), live);
-            }
-        } else {
-            BUFFER.with_borrow_mut(|buffer| {
-                let policy = self.policy.clone();
-                counts(buffer, stated());
-                let field = buffer.split();
-                if let Some(policy) = policy {
-                    put(headers, || POLICY, policy, live);
-                }
-                if let Ok(rate_limit) = HeaderValue::from_maybe_shared(field.freeze()) {
-                    put(headers, || RATE_LIMIT, rate_limit, live);
-                }
-            });
+        if let Some(policy) = &self.policy {
+            put(headers, || POLICY, policy.clone(), live);
         }
-        if legacy
-            && let Some(least) =
-                stated().min_by_key(|line| (line.remaining(), Reverse(reset(line))))
-        {
+        match self.common(lines, stated) {
+            Some(known) => self.write_common(known, lines, headers, live),
+            None => put(headers, || RATE_LIMIT, counts(&self.buffer, lines, stated), live),
+        }
+    }
+
+    #[inline(never)]
+    fn write_common(
+        &self,
+        known: &OnceCell<HeaderValue>,
+        lines: &[Line],
+        headers: &mut HeaderMap,
+        live: &Live,
+    ) {
+        let known = known.get_or_init(|| own(counts(&self.buffer, lines, &self.stated)));
+        put(headers, || RATE_LIMIT, known.clone(), live);
+    }
+
+    /// The legacy headers speak for whichever policy has least left.
+    #[inline(never)]
+    pub(super) fn write_legacy(&self, lines: &[Line], headers: &mut HeaderMap) {
+        let stated = self.stated.iter().map(|&index| &lines[index]);
+        if let Some(least) = stated.min_by_key(|line| (line.remaining(), Reverse(reset(line)))) {
             headers.insert(LIMIT, number(least.limiter.limit));
             headers.insert(REMAINING, number(least.remaining()));
             headers.insert(RESET, number(reset(least)));
@@ -115,8 +124,8 @@ impl Plan {
 
     /// The place for these lines' `RateLimit`, if it is one of the common ones.
     #[inline]
-    fn common(&self, lines: &[Line]) -> Option<&OnceCell<Option<HeaderValue>>> {
-        let (common, line) = (self.common.as_ref()?, &lines[self.stated[0]]);
+    fn common(&self, lines: &[Line], stated: &[usize]) -> Option<&OnceCell<HeaderValue>> {
+        let (common, line) = (self.common.as_ref()?, &lines[stated[0]]);
         let place = match (line.remaining(), line.reading.used) {
             (0, _) => FEW,
             (_, used) if used < FEW as u64 => used as usize,
@@ -128,7 +137,7 @@ impl Plan {
     }
 }
 
-/// Moves what [`Plan::write`] wrote in `ours` to an answer's own headers.
+/// Moves what a [`Plan`] wrote in `ours` to an answer's own headers.
 pub(super) fn copy(ours: &HeaderMap, headers: &mut HeaderMap, live: &Live) {
     for (name, value) in ours {
         if name == RATE_LIMIT || name == POLICY {
