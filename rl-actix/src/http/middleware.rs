@@ -6,7 +6,7 @@ use std::{
     future::{Ready, ready},
     pin::Pin,
     rc::Rc,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
 };
 
 use actix_service::{Service, Transform, forward_ready};
@@ -133,20 +133,45 @@ impl<F: Future<Output = Answer<B>>, B: MessageBody + 'static> Future for RateLim
     type Output = Answer<BoxBody>;
 
     #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut this = self.project();
-        let mut answer = match this.stage.as_mut().project() {
-            StageProjection::Serving { inner } => boxed(ready!(inner.poll(cx))),
-            StageProjection::Refusing { refused } => {
-                let (req, error) =
-                    *refused.take().expect("a future is not polled after it is done");
-                refuse(req, error)
-            }
-            StageProjection::Waiting { answer } => return answer.as_mut().poll(cx),
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.as_mut().project();
+        let StageProjection::Serving { inner } = this.stage.project() else {
+            return self.poll_unserved(cx);
         };
+        // The answer is finished where it lies, since moving it out first costs a copy of it.
+        let mut poll = inner.poll(cx);
+        let Poll::Ready(answer) = &mut poll else { return Poll::Pending };
+        let done = this.visit.finish_now(answer);
+        let Poll::Ready(answer) = poll else { return Poll::Pending };
+        if done { Poll::Ready(boxed(answer)) } else { self.finish_later(boxed(answer), cx) }
+    }
+}
+
+impl<F> RateLimitedFuture<F> {
+    #[cold]
+    fn poll_unserved(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Answer<BoxBody>> {
+        let this = self.as_mut().project();
+        let refused = match this.stage.project() {
+            StageProjection::Waiting { answer } => return answer.as_mut().poll(cx),
+            StageProjection::Refusing { refused } => refused.take(),
+            StageProjection::Serving { .. } => None,
+        };
+        let (req, error) = *refused.expect("a future is not polled after it is done");
+        let mut answer = refuse(req, error);
         if this.visit.finish_now(&mut answer) {
-            return Poll::Ready(answer);
+            Poll::Ready(answer)
+        } else {
+            self.finish_later(answer, cx)
         }
+    }
+
+    #[cold]
+    fn finish_later(
+        self: Pin<&mut Self>,
+        answer: Answer<BoxBody>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Answer<BoxBody>> {
+        let mut this = self.project();
         let visit = this.visit.clone();
         let mut answer = Box::pin(async move { visit.finish(answer).await });
         let poll = answer.as_mut().poll(cx);
