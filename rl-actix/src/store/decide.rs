@@ -38,21 +38,24 @@ fn check(line: &mut Line, tally: &mut Tally, slots: &mut Slots, now: u64) -> boo
 
 #[inline(always)]
 fn carry_out(line: &mut Line, fits: bool, tally: &mut Tally, slots: &mut Slots, now: u64) {
-    let limiter = &line.limiter;
+    if line.action != Action::Spend {
+        amend(line, tally, slots, now);
+    } else if fits && line.reading.wait == 0 {
+        line.receipt = tally.charge(slots, &line.limiter, line.amount, now);
+    }
+    line.reading = tally.read(slots, &line.limiter, line.reading.wait, now);
+    line.status = Status::Decided;
+}
+
+/// The actions that need no room.
+#[cold]
+fn amend(line: &Line, tally: &mut Tally, slots: &mut Slots, now: u64) {
     match line.action {
-        Action::Spend if !fits || line.reading.wait > 0 => {}
-        Action::Spend | Action::Force => {
-            let receipt = tally.charge(slots, limiter, line.amount, now);
-            if line.action == Action::Spend {
-                line.receipt = receipt;
-            }
-        }
-        Action::Peek => {}
-        Action::Refund => tally.refund(slots, limiter, line.receipt, line.amount),
+        Action::Spend | Action::Peek => {}
+        Action::Force => _ = tally.charge(slots, &line.limiter, line.amount, now),
+        Action::Refund => tally.refund(slots, &line.limiter, line.receipt, line.amount),
         Action::Reset => tally.reset(slots),
     }
-    line.reading = tally.read(slots, limiter, line.reading.wait, now);
-    line.status = Status::Decided;
 }
 
 /// Charges every spend or none, and says which. A shadow line is charged as it would be if it
