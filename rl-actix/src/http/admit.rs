@@ -27,17 +27,24 @@ impl Visit {
     pub(super) fn admit(&self, req: &HttpRequest) -> Admission {
         let rules = &*self.rules;
         let count = if rules.meters_all { rules.prepared.len() } else { self.lines_due(req) };
-        let known = if count > 0 { self.find_caller_now(req) } else { Ok(false) };
-        let now = self.arrive();
-        match known {
-            Ok(true) => self.charge(count, now),
-            Ok(false) if count == 0 => Admission::Admitted,
-            Ok(false) => Admission::Later(Rest::Lookup(count)),
+        if count == 0 {
+            return self.uncharged(Admission::Admitted);
+        }
+        match self.find_caller_now(req) {
+            Ok(true) => self.charge(count),
+            Ok(false) => self.uncharged(Admission::Later(Rest::Lookup(count))),
             Err(error) => {
                 self.note_refusal();
-                Admission::Refused(error)
+                self.uncharged(Admission::Refused(error))
             }
         }
+    }
+
+    /// [`charge`](Self::charge) notes the arrival of every other request.
+    #[cold]
+    fn uncharged(&self, admission: Admission) -> Admission {
+        self.arrive();
+        admission
     }
 
     pub(super) async fn admit_later(&self, req: &HttpRequest, mut rest: Rest) -> Result<(), Error> {
@@ -46,7 +53,7 @@ impl Visit {
                 Rest::Store(first) => break first,
                 Rest::Lookup(count) => {
                     self.find_caller(req).await?;
-                    match self.charge(count, self.store().0.clock.now()) {
+                    match self.charge(count) {
                         Admission::Admitted => return Ok(()),
                         Admission::Refused(error) => return Err(error),
                         Admission::Later(next) => rest = next,
@@ -68,7 +75,7 @@ impl Visit {
     }
 
     /// How many of the rule set's lines the request spends: none, flood alone, or all.
-    #[inline]
+    #[inline(never)]
     fn lines_due(&self, req: &HttpRequest) -> usize {
         let options = &self.rules.options;
         let path = req.match_info().as_str();
@@ -84,24 +91,30 @@ impl Visit {
 
     /// Spends the first `count` lines as the caller that was found.
     #[inline(always)]
-    fn charge(&self, count: usize, now: u64) -> Admission {
+    fn charge(&self, count: usize) -> Admission {
         let (rules, store) = (&*self.rules, self.store());
         let mut book = self.tab.book.borrow_mut();
         let Book { layers, lines, as_planned, .. } = &mut *book;
-        let caller = &layers[usize::from(self.layer)].caller;
-        let Some(key) = &caller.key else {
+        let layer = &mut layers[usize::from(self.layer)];
+        // The caller's buckets are on their way from main memory while the clock is read.
+        let home = layer.caller.key.as_ref().map(|key| store.home_of(key));
+        let (now, caller) = (layer.arrive(&store.0.clock), &layer.caller);
+        let (Some(key), Some(home)) = (&caller.key, home) else {
+            std::hint::cold_path();
             rules.reporter.report_no_caller(store, &rules.live, &rules.declared[..count]);
             return Admission::Admitted;
         };
         let first = lines.len();
         if caller.has_own_limits() {
+            *as_planned = false;
             self.add_own_lines(caller, count, lines);
         } else {
-            lines.extend(rules.prepared[..count].iter().map(|line| self.addressed(line, key)));
+            *as_planned = self.layer == 0 && count == rules.prepared.len();
+            lines.extend_from_slice(&rules.prepared[..count]);
+            lines[first..].iter_mut().for_each(|line| self.address(line, key));
         }
-        *as_planned = self.layer == 0 && count == rules.prepared.len() && !caller.has_own_limits();
         let lines = &mut lines[first..];
-        store.decide_now(key, lines, now);
+        store.decide_now(home, key, lines, now);
         if lines.iter().all(Line::is_granted) {
             rules.reporter.report_granted(store, &rules.live, lines);
             return Admission::Admitted;
@@ -110,7 +123,7 @@ impl Visit {
         self.weigh(first)
     }
 
-    #[inline(never)]
+    #[cold]
     fn add_own_lines(&self, caller: &Caller, count: usize, lines: &mut Vec<Line>) {
         let first = lines.len();
         for line in &self.rules.declared[..count] {
@@ -120,7 +133,7 @@ impl Visit {
     }
 
     /// Goes on with a spend that was not granted outright.
-    #[inline(never)]
+    #[cold]
     fn weigh(&self, first: usize) -> Admission {
         let book = self.tab.book.borrow();
         let (lines, arrival) = (&book.lines[first..], book.layers[usize::from(self.layer)].arrival);

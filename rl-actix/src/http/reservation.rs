@@ -101,7 +101,12 @@ impl Reservation {
             Ordering::Equal => return None,
         }
         let (key, now) = (held.line.key, held.store.0.clock.now());
-        held.store.decide_now(&key, std::slice::from_mut(&mut held.line), now);
+        held.store.decide_now(
+            held.store.home_of(&key),
+            &key,
+            std::slice::from_mut(&mut held.line),
+            now,
+        );
         if held.line.status == Status::Pending {
             return Some(held);
         }

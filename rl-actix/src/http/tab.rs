@@ -13,7 +13,10 @@ use actix_web::{
 use parking_lot::Mutex;
 
 use super::rules::Rules;
-use crate::{Caller, ClientAddress, Store, StoreError, store::Line};
+use crate::{
+    Caller, ClientAddress, Store, StoreError,
+    store::{Clock, Line},
+};
 
 /// Where reservations leave their lines as they settle, from whatever thread.
 pub(super) type Settled = Arc<Mutex<Vec<Line>>>;
@@ -59,6 +62,14 @@ pub(super) struct Layer {
 impl Layer {
     pub(super) fn new(rules: Rc<Rules>, arrival: u64) -> Self {
         Self { rules, caller: Caller::exempt(), has_caller: false, arrival }
+    }
+
+    /// Reads the clock. That is the request's arrival, unless it was seen sooner.
+    #[inline(always)]
+    pub(super) fn arrive(&mut self, clock: &Clock) -> u64 {
+        let now = clock.now();
+        self.arrival = now.min(self.arrival);
+        now
     }
 }
 

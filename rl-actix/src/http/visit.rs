@@ -26,13 +26,8 @@ pub(super) struct Visit {
 }
 
 impl Visit {
-    /// Reads the clock. That is the request's arrival, unless an outer rule set saw it sooner.
-    #[inline(always)]
-    pub(super) fn arrive(&self) -> u64 {
-        let now = self.store().0.clock.now();
-        let arrival = &mut self.layer().arrival;
-        *arrival = now.min(*arrival);
-        now
+    pub(super) fn arrive(&self) {
+        self.layer().arrive(&self.store().0.clock);
     }
 
     /// The innermost middleware's visit, or else one to a rule set given as app data.
@@ -135,14 +130,16 @@ impl Visit {
             return false;
         };
         line.limiter = caller.apply(line.limiter);
-        *line = self.addressed(line, key);
+        self.address(line, key);
         true
     }
 
     #[inline(always)]
-    pub(super) fn addressed(&self, line: &Line, key: &Key) -> Line {
-        let key = *if line.limiter.global { &line.key } else { key };
-        Line { key, layer: self.layer, ..*line }
+    pub(super) fn address(&self, line: &mut Line, key: &Key) {
+        line.layer = self.layer;
+        if !line.limiter.global {
+            line.key = *key;
+        }
     }
 
     /// Decides prepared lines, waiting if they allow it. It does not put them on the tab.

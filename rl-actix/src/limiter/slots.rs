@@ -74,6 +74,9 @@ impl Slots {
         self.in_use += 1;
         if self.spare == 0 {
             self.nodes.push(node);
+            // Or a later push waits for main memory, with the shard's lock held.
+            let next_cache_line = self.nodes.as_ptr_range().end.wrapping_byte_add(64);
+            branches::prefetch_write_data::<_, 0>(next_cache_line);
             queue.0 = self.nodes.len() as u32;
         } else {
             queue.0 = self.spare;

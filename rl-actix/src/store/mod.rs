@@ -33,6 +33,7 @@ pub(crate) use self::{
     clock::Clock,
     line::{Action, Line, Origin, Status},
     live::Live,
+    memory::Home,
     said::Topic,
 };
 pub use self::{clock::TestClock, direct::Decision, memory::MemoryOptions};

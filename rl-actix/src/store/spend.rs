@@ -1,17 +1,28 @@
 //! The one path from a spend's lines to a verdict, whoever asks and whatever the backend.
 
-use super::{Action, Backend, Line, Status, Store, StoreError};
+use super::{Action, Backend, Home, Line, Status, Store, StoreError};
 use crate::Key;
 
 impl Store {
+    /// Starts to fetch the caller's buckets. The sooner it is called, the less time
+    /// [`decide_now`](Self::decide_now) spends waiting for main memory.
+    #[inline(always)]
+    pub(crate) fn home_of(&self, key: &Key) -> Home {
+        match &self.0.backend {
+            Backend::Memory(memory) => memory.home_of(key),
+            #[cfg(feature = "redis")]
+            Backend::Redis(_) => Home::default(),
+        }
+    }
+
     /// Decides the lines at once if that takes no I/O, and all are for `key`. If not, it leaves them
     /// all pending.
     #[inline(always)]
-    pub(crate) fn decide_now(&self, key: &Key, lines: &mut [Line], now: u64) {
+    pub(crate) fn decide_now(&self, home: Home, key: &Key, lines: &mut [Line], now: u64) {
         match &self.0.backend {
             Backend::Memory(memory) => {
                 if lines.iter().all(|line| line.key == *key) {
-                    memory.decide(key, lines, now);
+                    memory.decide_at(home, key, lines, now);
                 }
             }
             #[cfg(feature = "redis")]

@@ -2,6 +2,7 @@
 
 mod options;
 mod shard;
+mod signpost;
 mod table;
 
 use std::{
@@ -17,7 +18,7 @@ use std::{
 use parking_lot::Mutex;
 
 pub use self::options::MemoryOptions;
-use self::{shard::Shard, table::Table};
+use self::{shard::Shard, signpost::Signpost, table::Table};
 use super::{Clock, Line, decide::decide, spread::Spread};
 use crate::{Key, telemetry};
 
@@ -30,12 +31,21 @@ const MAX_SHARDS: usize = 4_096;
 
 pub(super) struct Memory {
     shards: Box<[Padded<Mutex<Shard>>]>,
+    /// One for each shard, away from the locks, which every spend writes.
+    signposts: Box<[Signpost]>,
     spread: Spread,
     /// A test clock may be set back.
     clock_is_steady: bool,
     max_keys: usize,
     len: Padded<AtomicUsize>,
     said_full: Once,
+}
+
+/// Where a caller's buckets are kept.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Home {
+    print: u64,
+    shard: usize,
 }
 
 /// Keeps a value that threads write off the cache lines of its neighbours.
@@ -48,6 +58,7 @@ impl Memory {
         let shards = (max_keys / KEYS_PER_SHARD).clamp(1, MAX_SHARDS);
         let memory = Arc::new(Self {
             shards: (0..shards).map(|_| Padded::default()).collect(),
+            signposts: (0..shards).map(|_| Signpost::default()).collect(),
             spread: Spread::new(),
             clock_is_steady: matches!(clock, Clock::System { .. }),
             max_keys,
@@ -66,13 +77,25 @@ impl Memory {
         self.len.0.load(Relaxed)
     }
 
-    /// Decides the lines that await `key`, atomically.
-    pub(super) fn decide(&self, key: &Key, lines: &mut [Line], now: u64) {
+    /// Also starts to fetch the caller's buckets into the processor's cache.
+    #[inline(always)]
+    pub(super) fn home_of(&self, key: &Key) -> Home {
         let (print, lot) = self.spread.of(key);
         let print = Table::fingerprint(print);
-        let index = (u64::from(lot) * self.shards.len() as u64) >> 32;
-        let shard = &mut *self.shards[index as usize].0.lock();
-        let before = shard.callers();
+        let shard = ((u64::from(lot) * self.signposts.len() as u64) >> 32) as usize;
+        self.signposts[shard].fetch(print);
+        Home { print, shard }
+    }
+
+    /// Decides the lines that await `key`, atomically.
+    pub(super) fn decide(&self, key: &Key, lines: &mut [Line], now: u64) {
+        self.decide_at(self.home_of(key), key, lines, now);
+    }
+
+    /// As [`decide`](Self::decide), given the key's home.
+    pub(super) fn decide_at(&self, home: Home, key: &Key, lines: &mut [Line], now: u64) {
+        let (print, shard) = (home.print, &mut *self.shards[home.shard].0.lock());
+        let (callers, buckets) = (shard.callers(), shard.table.buckets());
         // Another thread may have read the clock after this one, and taken the lock before it.
         let now = if self.clock_is_steady { shard.not_before_latest(now) } else { now };
         match lines {
@@ -80,9 +103,18 @@ impl Memory {
             [only] => decide(&mut shard.open(print), key, slice::from_mut(only), now),
             _ => decide_several(shard, print, key, lines, now),
         }
-        if shard.callers() > before && self.len.0.fetch_add(1, Relaxed) >= self.max_keys {
-            self.make_room(shard, print, now);
+        if shard.table.buckets() > buckets {
+            self.note_growth(home, shard, callers, now);
         }
+    }
+
+    /// The shard has gained a bucket since it held this many callers.
+    #[cold]
+    fn note_growth(&self, home: Home, shard: &mut Shard, callers: usize, now: u64) {
+        if shard.callers() > callers && self.len.0.fetch_add(1, Relaxed) >= self.max_keys {
+            self.make_room(shard, home.print, now);
+        }
+        self.signposts[home.shard].point_at(&mut shard.table);
     }
 
     #[cold]
@@ -108,9 +140,10 @@ fn sweep_until_dropped(memory: &Weak<Memory>, clock: &Clock) {
     const PAUSE: Duration = Duration::from_millis(250);
     while let Some(memory) = memory.upgrade() {
         let (started, now) = (Instant::now(), clock.now());
-        for shard in &memory.shards {
+        for (shard, signpost) in memory.shards.iter().zip(&memory.signposts) {
             let mut shard = shard.0.lock();
             memory.len.0.fetch_sub(shard.sweep(now), Relaxed);
+            signpost.point_at(&mut shard.table);
         }
         telemetry::callers_held(memory.len());
         drop(memory);

@@ -9,7 +9,7 @@ use crate::{
 
 #[derive(Default)]
 pub(super) struct Shard {
-    table: Table,
+    pub(super) table: Table,
     slots: Slots,
     /// A sweep before this time would find nobody idle.
     next_idle: u64,
@@ -30,8 +30,10 @@ impl Buckets for Open<'_> {
         let Limiter { id, limit, .. } = line.limiter;
         let Shard { table, slots, next_idle, .. } = self.shard;
         let found = table.find(self.start, self.print, id);
-        let mut open =
-            found.as_ref().map_or_else(Tally::default, |cell| cell.tally.unpack(cell.older));
+        let mut open = match &found {
+            Some(cell) => cell.tally.unpack(cell.older),
+            None => Tally::default(),
+        };
         step(line, &mut open, slots);
         // How much of its limit is spent, in 255ths and rounded up. Eviction goes by it.
         let share = (open.used() * 254 / limit.max(1)).min(254) as u8 + u8::from(open.used() > 0);

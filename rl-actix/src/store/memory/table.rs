@@ -42,6 +42,12 @@ pub(super) struct Table {
     callers: usize,
 }
 
+/// Where a search for `print` starts, in a table with this many places.
+#[inline]
+pub(super) fn place_of(print: u64, places: usize) -> usize {
+    ((u128::from(print) * places as u128) >> 64) as usize
+}
+
 impl Default for Table {
     fn default() -> Self {
         Self { cells: vec![Cell::VACANT], places: 0, buckets: 0, callers: 0 }
@@ -59,6 +65,17 @@ impl Table {
         self.callers
     }
 
+    #[inline]
+    pub(super) fn buckets(&self) -> usize {
+        self.buckets
+    }
+
+    /// The address of its first place, and how many it has.
+    #[inline]
+    pub(super) fn extent(&mut self) -> (*mut Cell, usize) {
+        (self.cells.as_mut_ptr(), self.places)
+    }
+
     #[cfg(test)]
     pub(super) fn room(&self) -> usize {
         self.cells.capacity()
@@ -67,12 +84,8 @@ impl Table {
     /// Where the caller's cells start, or would.
     #[inline(always)]
     pub(super) fn seek(&self, print: u64) -> usize {
-        let mut index = self.place_of(print);
-        // Smaller fingerprints all come first. The nearest are counted with no branch, so that their
-        // cache lines are fetched together.
-        if let Some(near) = self.cells[index..].first_chunk::<6>() {
-            index += near.iter().map(|cell| usize::from(cell.print < print)).sum::<usize>();
-        }
+        let mut index = place_of(print, self.places);
+        // Smaller fingerprints all come first.
         while self.cells[index].print < print {
             index += 1;
         }
@@ -80,7 +93,7 @@ impl Table {
     }
 
     /// `start` is what [`seek`](Self::seek) gave.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(&mut self, start: usize, print: u64, id: u32) -> Option<&mut Cell> {
         let mut theirs = self.cells[start..].iter_mut().take_while(|cell| cell.print == print);
         theirs.find(|cell| cell.id == id)
@@ -128,11 +141,6 @@ impl Table {
         self.buckets + (self.buckets - self.callers) / 2
     }
 
-    #[inline]
-    fn place_of(&self, print: u64) -> usize {
-        ((u128::from(print) * self.places as u128) >> 64) as usize
-    }
-
     fn resize(&mut self) {
         self.places = self.load() * 100 / LOAD_WHEN_NEW + 3;
         let mut cells = Vec::with_capacity(self.places + self.places.min(16));
@@ -148,7 +156,7 @@ impl Table {
     /// Writes `cell` at its place, but not before `earliest`. Returns the index after it.
     #[inline]
     fn put(&mut self, earliest: usize, cell: Cell) -> usize {
-        let index = earliest.max(self.place_of(cell.print));
+        let index = earliest.max(place_of(cell.print, self.places));
         self.cells[index] = cell;
         index + 1
     }

@@ -1,0 +1,46 @@
+//! Where a table's cells lie, for a thread that does not hold its lock yet.
+//!
+//! With many callers, one's cells are seldom in the processor's cache. Their fetch starts as soon as
+//! the caller is known, so that other work is done while it lasts.
+
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
+
+use super::table::{Cell, Table, place_of};
+
+const CACHE_LINE: usize = 64;
+/// Few searches read more cells than this.
+const NEAR: usize = 14;
+/// While tables have fewer places than this, they all stay in the cache.
+const SMALL: usize = 32;
+
+/// Only a hint to the processor. Nothing is read through it, so a stale one does no harm.
+#[derive(Default)]
+pub(super) struct Signpost {
+    cells: AtomicPtr<Cell>,
+    places: AtomicUsize,
+}
+
+impl Signpost {
+    /// It writes only when the table has moved, so every core keeps its copy.
+    #[inline(always)]
+    pub(super) fn point_at(&self, table: &mut Table) {
+        let (cells, places) = table.extent();
+        if (self.cells.load(Relaxed), self.places.load(Relaxed)) != (cells, places) {
+            self.cells.store(cells, Relaxed);
+            self.places.store(places, Relaxed);
+        }
+    }
+
+    /// Starts to fetch the cells that a search for `print` is likely to read.
+    #[inline(always)]
+    pub(super) fn fetch(&self, print: u64) {
+        let places = self.places.load(Relaxed);
+        if places < SMALL {
+            return;
+        }
+        let first = self.cells.load(Relaxed).wrapping_add(place_of(print, places));
+        for line in 0..size_of::<[Cell; NEAR]>().div_ceil(CACHE_LINE) {
+            branches::prefetch_read_data::<_, 0>(first.wrapping_byte_add(line * CACHE_LINE));
+        }
+    }
+}
