@@ -40,7 +40,7 @@ impl Visit {
         }
     }
 
-    /// [`charge`](Self::charge) notes the arrival of every other request.
+    /// Notes the arrival of a request that does not reach [`charge`](Self::charge) at once.
     #[cold]
     fn uncharged(&self, admission: Admission) -> Admission {
         self.arrive();
@@ -111,7 +111,7 @@ impl Visit {
         } else {
             *as_planned = self.layer == 0 && count == rules.prepared.len();
             lines.extend_from_slice(&rules.prepared[..count]);
-            lines[first..].iter_mut().for_each(|line| self.address(line, key));
+            lines[first..].iter_mut().for_each(|line| self.assign(line, key));
         }
         let lines = &mut lines[first..];
         store.decide_now(home, key, lines, now);

@@ -26,6 +26,7 @@ pub(super) struct Visit {
 }
 
 impl Visit {
+    /// See [`Layer::arrive`].
     pub(super) fn arrive(&self) {
         self.layer().arrive(&self.store().0.clock);
     }
@@ -130,12 +131,13 @@ impl Visit {
             return false;
         };
         line.limiter = caller.apply(line.limiter);
-        self.address(line, key);
+        self.assign(line, key);
         true
     }
 
+    /// Gives a line this layer and, unless its limiter is global, `key`.
     #[inline(always)]
-    pub(super) fn address(&self, line: &mut Line, key: &Key) {
+    pub(super) fn assign(&self, line: &mut Line, key: &Key) {
         line.layer = self.layer;
         if !line.limiter.global {
             line.key = *key;

@@ -8,7 +8,7 @@ pub(crate) const MAX_LIMIT: u64 = 1_000_000_000_000;
 pub(super) const MILLISECOND: u64 = 1_000;
 pub(crate) const SECOND: u64 = 1_000_000;
 pub(super) const DAY: u64 = 86_400 * SECOND;
-const MAX_NAME: usize = 64;
+pub(crate) const MAX_NAME: usize = 64;
 
 /// Whole microseconds, rounded up so that a window is never shorter than declared.
 pub(crate) const fn micros(span: Duration) -> u64 {

@@ -16,7 +16,7 @@ mod token_bucket;
 
 use std::time::Duration;
 
-pub(crate) use bounds::{MAX_LIMIT, SECOND, check_count, check_name, check_span, micros};
+pub(crate) use bounds::{MAX_LIMIT, MAX_NAME, SECOND, check_count, check_name, check_span, micros};
 pub use calendar::Period;
 pub(crate) use packed::PackedTally;
 #[cfg(feature = "redis")]

@@ -74,9 +74,8 @@ impl Slots {
         self.in_use += 1;
         if self.spare == 0 {
             self.nodes.push(node);
-            // Or a later push waits for main memory, with the shard's lock held.
-            let next_cache_line = self.nodes.as_ptr_range().end.wrapping_byte_add(64);
-            branches::prefetch_write_data::<_, 0>(next_cache_line);
+            // Fetch ahead, so that a later push does not wait for main memory under the lock.
+            branches::prefetch_write_data::<_, 0>(self.nodes.as_ptr_range().end.wrapping_add(4));
             queue.0 = self.nodes.len() as u32;
         } else {
             queue.0 = self.spare;

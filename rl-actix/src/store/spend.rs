@@ -16,7 +16,7 @@ impl Store {
     }
 
     /// Decides the lines at once if that takes no I/O, and all are for `key`. If not, it leaves them
-    /// all pending.
+    /// all pending. `home` must be this store's [`home_of`](Self::home_of) `key`.
     #[inline(always)]
     pub(crate) fn decide_now(&self, home: Home, key: &Key, lines: &mut [Line], now: u64) {
         match &self.0.backend {

@@ -4,13 +4,19 @@ use std::{cell::RefCell, rc::Rc};
 
 use actix_web::{http::header::HeaderValue, web::BytesMut};
 
+use crate::limiter::MAX_NAME;
+
 const SIZE: usize = 4_096;
 const SEPARATOR: &str = ", ";
 
-/// An item is under 256 bytes. With room to spare past any `u8`, short writes need no bounds checks.
-type Room = [u8; 256 + 64];
+/// An item's length is a `u8`. With room to spare past any, short writes need no bounds checks.
+type Room = [u8; 256 + MAX_NAME];
 
-/// Its length is the room that is left. It is used again once its values have been sent.
+/// A quoted name, two parameters of 20 digits, and the separator.
+const _: () = assert!(MAX_NAME + 2 + 2 * (3 + 20) + SEPARATOR.len() <= u8::MAX as usize);
+
+/// The bytes that a worker's next values will be written over. They are used again once those
+/// values have been sent.
 #[derive(Clone, Default)]
 pub(super) struct Buffer(Rc<RefCell<BytesMut>>);
 
@@ -54,7 +60,7 @@ pub(super) struct Item<'a> {
 }
 
 impl Item<'_> {
-    /// `text` must be printable ASCII.
+    /// `text` must be printable ASCII, as a limiter's name is.
     #[inline(always)]
     pub(super) fn text(&mut self, text: &str) {
         self.put(text.as_bytes());

@@ -108,7 +108,7 @@ impl Memory {
         }
     }
 
-    /// The shard has gained a bucket since it held this many callers.
+    /// Enforces `max_keys` and moves the signpost. `callers` is what the shard held before it grew.
     #[cold]
     fn note_growth(&self, home: Home, shard: &mut Shard, callers: usize, now: u64) {
         if shard.callers() > callers && self.len.0.fetch_add(1, Relaxed) >= self.max_keys {
