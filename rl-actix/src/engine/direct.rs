@@ -5,7 +5,7 @@ use std::{fmt, time::Duration};
 use super::{Spend, Stage, Store};
 use crate::{
     Caller, Decision, Key, Limiter, StoreError, StoreErrorKind, ToKey,
-    model::{Action, Charge, MAX_LIMIT, check_span, micros, strikes},
+    model::{Action, Charge, MAX_LIMIT, Origin, check_span, micros, strikes},
 };
 
 impl Store {
@@ -34,7 +34,10 @@ impl Store {
         key: impl ToKey,
         cost: u64,
     ) -> Result<Decision, StoreError> {
-        self.take([limiter], Caller::new(key), cost, Duration::ZERO).await
+        let key = key.to_key();
+        let charges = &mut [Charge::spend(limiter, key, cost, Origin::Direct)];
+        refuse_holds(charges)?;
+        self.spend_directly(Some(key), charges).await
     }
 
     /// Takes `cost` tokens from each of `limiters`, or from none. `who` is a key, or a [`Caller`]
@@ -65,7 +68,10 @@ impl Store {
         who: impl Into<Caller>,
         cost: u64,
     ) -> Result<Decision, StoreError> {
-        self.take(limiters, who.into(), cost, Duration::ZERO).await
+        let caller = who.into();
+        let mut charges = caller.charges(limiters, cost);
+        refuse_holds(&charges)?;
+        self.spend_directly(caller.key, &mut charges).await
     }
 
     /// As [`acquire`](Self::acquire), but waits for the tokens if they will be there within
@@ -81,7 +87,11 @@ impl Store {
         cost: u64,
         max_wait: Duration,
     ) -> Result<Decision, StoreError> {
-        self.take([limiter], Caller::new(key), cost, max_wait).await
+        let (key, max_wait) = (key.to_key(), micros(max_wait));
+        let charges =
+            &mut [Charge { max_wait, ..Charge::spend(limiter, key, cost, Origin::Direct) }];
+        refuse_holds(charges)?;
+        self.spend_directly(Some(key), charges).await
     }
 
     /// Reads a bucket and spends nothing. The store does not know a caller's own limit or anchor, so
@@ -147,26 +157,6 @@ impl Store {
         self.act(Action::Ban, limiter, &Caller::new(key), micros(duration)).await
     }
 
-    async fn take(
-        &self,
-        limiters: impl IntoIterator<Item = Limiter>,
-        caller: Caller,
-        cost: u64,
-        max_wait: Duration,
-    ) -> Result<Decision, StoreError> {
-        let mut charges = caller.charges(limiters, cost);
-        for charge in &mut charges {
-            if charge.limiter.is_concurrent() {
-                return Err(misuse(
-                    &charge.limiter,
-                    "take it with `hold` or `reserve`, which release it",
-                ));
-            }
-            charge.max_wait = micros(max_wait);
-        }
-        self.spend_directly(caller.key, &mut charges).await
-    }
-
     /// Any action but a spend, on one bucket.
     pub(crate) async fn act(
         &self,
@@ -193,13 +183,23 @@ impl Store {
         let mut spend = Spend { caller, ..Spend::new(charges, &settings, Stage::Declared) };
         self.spend(&mut spend).await;
         spend.outcome()?;
-        let mut strikes = strikes::for_refusal(charges);
-        if !strikes.is_empty() {
+        if spend.stage != Stage::Granted
+            && let mut strikes = strikes::for_refusal(charges)
+            && !strikes.is_empty()
+        {
             Box::pin(self.spend(&mut Spend::new(&mut strikes, &settings, Stage::Prepared))).await;
             strikes::take_in(charges, &strikes);
         }
         Ok(Decision::of(charges))
     }
+}
+
+/// Nothing would release a concurrency limiter's tokens.
+#[inline]
+fn refuse_holds(charges: &[Charge]) -> Result<(), StoreError> {
+    let hold = charges.iter().find(|charge| charge.limiter.is_concurrent());
+    let cause = "take it with `hold` or `reserve`, which release it";
+    hold.map_or(Ok(()), |hold| Err(misuse(&hold.limiter, cause)))
 }
 
 /// The error for a call that the limiter cannot serve.

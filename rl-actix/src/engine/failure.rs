@@ -23,6 +23,13 @@ pub(crate) struct Failure {
     no_calls_until: Instant,
 }
 
+impl Failure {
+    fn after(error: StoreError) -> Self {
+        let pause = if error.only_global { Duration::ZERO } else { PAUSE };
+        Self { error, no_calls_until: Instant::now() + pause }
+    }
+}
+
 impl From<ConfigError> for Failure {
     fn from(clash: ConfigError) -> Self {
         let error = StoreError::new(StoreErrorKind::Misconfigured, clash.to_string());
@@ -34,30 +41,39 @@ impl Store {
     /// Decides every pending charge. A spend that the backend decided only in part is still all or
     /// nothing.
     pub(super) async fn decide(&self, charges: &mut [Charge], failure: &mut Option<Failure>) {
-        self.ask(charges, failure).await;
-        if charges.iter().any(|charge| charge.refuses() || charge.is_unavailable()) {
-            let refundable = |charge: &&mut Charge| !charge.is_flood();
-            charges.iter_mut().filter(refundable).for_each(Charge::ask_refund);
-            self.ask(charges, failure).await;
+        // The second round, if there is one, refunds what the first took.
+        for is_first_round in [true, false] {
+            if self.get_ready_to_ask(charges, failure) {
+                match self.ask_backend(charges).await {
+                    Ok(()) if charges.iter().all(Charge::is_granted) => return,
+                    Ok(()) => {}
+                    Err(error) => *failure = Some(Failure::after(error)),
+                }
+                set_local(charges, Status::Unreached, Status::Pending);
+            }
+            self.do_without_backend(charges);
+            if !is_first_round || !charges.iter().any(|it| it.refuses() || it.is_unavailable()) {
+                return;
+            }
+            charges.iter_mut().filter(|charge| !charge.is_flood()).for_each(Charge::ask_refund);
         }
     }
 
-    async fn ask(&self, charges: &mut [Charge], failure: &mut Option<Failure>) {
+    /// Says if the backend is to be asked.
+    #[inline]
+    fn get_ready_to_ask(&self, charges: &mut [Charge], failure: &Option<Failure>) -> bool {
         self.0.leases.release(charges);
-        let may_call = failure.as_ref().is_none_or(|last| Instant::now() >= last.no_calls_until);
-        if may_call && charges.iter().any(|charge| charge.is_pending() && !charge.local) {
+        let asks = failure.as_ref().is_none_or(|last| Instant::now() >= last.no_calls_until)
+            && charges.iter().any(|charge| charge.is_pending() && !charge.local);
+        if asks {
             // Tokens that were counted in this process are settled in it, so those are set aside.
-            let set_local = |charges: &mut [Charge], from, to| {
-                let local = charges.iter_mut().filter(|it| it.local && it.status == from);
-                local.for_each(|charge| charge.status = to);
-            };
             set_local(charges, Status::Pending, Status::Unreached);
-            if let Err(error) = self.ask_backend(charges).await {
-                let pause = if error.only_global { Duration::ZERO } else { PAUSE };
-                *failure = Some(Failure { error, no_calls_until: Instant::now() + pause });
-            }
-            set_local(charges, Status::Unreached, Status::Pending);
         }
+        asks
+    }
+
+    /// Decides the charges that are still pending.
+    fn do_without_backend(&self, charges: &mut [Charge]) {
         charges.iter_mut().filter(|charge| charge.is_pending() && !charge.local).for_each(fail);
         if charges.iter().any(Charge::is_pending) {
             self.local().try_decide(charges);
@@ -65,6 +81,7 @@ impl Store {
     }
 
     /// Holds on a store that processes share go by way of leases.
+    #[inline]
     pub(super) fn ask_backend<'a>(
         &'a self,
         charges: &'a mut [Charge],
@@ -90,6 +107,12 @@ impl Store {
             memory
         })
     }
+}
+
+#[inline]
+fn set_local(charges: &mut [Charge], from: Status, to: Status) {
+    let local = charges.iter_mut().filter(|charge| charge.local && charge.status == from);
+    local.for_each(|charge| charge.status = to);
 }
 
 /// Applies the failure setting. A charge that is to be counted in this process stays pending.

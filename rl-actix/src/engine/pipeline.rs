@@ -79,9 +79,7 @@ impl Store {
         } else {
             self.decide(spend.charges, &mut spend.failure).await;
         }
-        self.0.queues.wake_for(spend.charges);
-        spend.stage = Stage::Decided;
-        self.report(spend);
+        self.conclude(spend, spend.charges.iter().all(Charge::is_granted));
     }
 
     /// The part of [`spend`](Self::spend) that never suspends, for code that cannot. Says if it
@@ -105,6 +103,13 @@ impl Store {
             spend.stage = Stage::Suspended;
             return false;
         }
+        self.conclude(spend, is_granted);
+        true
+    }
+
+    /// Makes a verdict known, to observers and to waiters.
+    #[inline(always)]
+    fn conclude(&self, spend: &mut Spend<'_>, is_granted: bool) {
         spend.stage = if is_granted { Stage::Granted } else { Stage::Decided };
         // Often nothing listens for a spend that was granted.
         let is_heard = cfg!(feature = "metrics")
@@ -114,7 +119,6 @@ impl Store {
             self.report(spend);
         }
         self.0.queues.wake_for(spend.charges);
-        true
     }
 
     /// Lets the backend get ready for a spend on this key.

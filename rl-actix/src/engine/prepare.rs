@@ -38,6 +38,15 @@ impl Store {
             // A negative or huge cost is refused, or it would be billed as overage.
             charge.limiter.soft &= charge.amount <= MAX_LIMIT;
         }
+        // The usual direct call has nothing to be summed, and no cost that the program set.
+        if let ([charge], []) = (&mut *charges, earlier)
+            && charge.cost_source == CostSource::Request
+            && charge.is_pending()
+            && settings.overrides.for_limiter(charge.limiter.name).is_none()
+        {
+            charge.need = charge.amount;
+            return outcome;
+        }
         skip_impossible_costs(settings, charges, earlier);
         self.scale(settings, charges, earlier);
         sum_needs(charges, earlier);

@@ -73,7 +73,7 @@ impl RequestScope {
                 }
                 Admission::NeedsStrike(first) => {
                     let charges = self.ledger.borrow().charges[first..].to_vec();
-                    let verdict = self.verdict_with_strikes(&charges).await;
+                    let verdict = Box::pin(self.verdict_with_strikes(&charges)).await;
                     verdict.map_or_else(|error| self.refuse(error), |()| Admission::Admitted)
                 }
             };

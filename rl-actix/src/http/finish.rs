@@ -40,8 +40,7 @@ impl RequestScope {
         if is_usual {
             ledger.state.open = false;
             ledger.catch_up();
-            let (legacy, headers) = (rule_set.options.legacy_headers, response.headers_mut());
-            rule_set.template.write(&ledger.charges, legacy, headers, self.warnings());
+            self.write(&rule_set.template, ledger, response.headers_mut());
         }
         is_usual
     }
@@ -100,19 +99,16 @@ impl RequestScope {
         if status_of(answer) == StatusCode::SWITCHING_PROTOCOLS {
             return;
         }
-        match answer {
-            Ok(response) if ledger.state.as_prepared && ledger.frames.len() == 1 => {
-                let legacy = self.rule_set.options.legacy_headers;
-                self.rule_set.template.write(
-                    &ledger.charges,
-                    legacy,
-                    response.headers_mut(),
-                    self.warnings(),
-                );
-            }
-            Ok(response) => self.writer(ledger)(&ledger.charges, response.headers_mut()),
+        let made_ahead = match ledger.frames.len() {
+            1 if ledger.state.as_prepared => Some(&self.rule_set.template),
+            1 => self.rule_set.template_if_flooded(&ledger.charges),
+            _ => None,
+        };
+        match (answer, made_ahead) {
+            (Ok(response), Some(template)) => self.write(template, ledger, response.headers_mut()),
+            (Ok(response), None) => self.writer(ledger)(&ledger.charges, response.headers_mut()),
             // An error has no headers until it is turned into a response.
-            Err(error) => {
+            (Err(error), _) => {
                 let (write, charges) = (self.writer(ledger), ledger.charges.clone());
                 error.add_response_mapper(move |mut response| {
                     write(&charges, response.headers_mut());
@@ -120,6 +116,13 @@ impl RequestScope {
                 });
             }
         }
+    }
+
+    /// Writes the fields of a request that has entered no other rule set.
+    #[inline(always)]
+    fn write(&self, template: &FieldTemplate, ledger: &Ledger, headers: &mut HeaderMap) {
+        let legacy = self.rule_set.options.legacy_headers;
+        template.write(&ledger.charges, legacy, headers, self.warnings());
     }
 
     /// Writes the fields for whatever the request came to spend.

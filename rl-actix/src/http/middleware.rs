@@ -74,6 +74,9 @@ where
         let scope = &unanswered.0;
         let progress = match scope.admit(req.request()) {
             Admission::Admitted => Progress::Serving { inner: self.service.call(req) },
+            Admission::Refused(error) => {
+                Progress::Refusing { refused: Some(Box::new((req, error))) }
+            }
             admission => {
                 // The future is large, so it is made in its box and not copied there.
                 let place = Box::new_uninit();
@@ -96,12 +99,20 @@ where
     S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error>,
     B: MessageBody + 'static,
 {
-    let answer = match scope.admit_later(req.request(), admission).await {
+    let mut answer = match scope.admit_later(req.request(), admission).await {
         Ok(()) => boxed(service.call(req).await),
-        // An `Ok`, because an `Err` would skip `ErrorHandlers`, `DefaultHeaders` and the logger.
-        Err(error) => Ok(req.error_response(error)),
+        Err(error) => refusal(req, error),
     };
-    scope.finish(answer).await
+    if scope.finish_now(&mut answer) {
+        return scope.pass_holds_to(answer);
+    }
+    // Boxed, so that a request with no refund or strike does not carry its size.
+    Box::pin(scope.finish(answer)).await
+}
+
+/// An `Ok`, because an `Err` would skip `ErrorHandlers`, `DefaultHeaders` and the logger.
+fn refusal(req: ServiceRequest, error: Error) -> Answer<BoxBody> {
+    Ok(req.error_response(error))
 }
 
 #[inline]
@@ -122,7 +133,8 @@ pin_project! {
     #[project = ProgressProjection]
     enum Progress<F> {
         Serving { #[pin] inner: F },
-        // For a lookup, the store, a wait, a refusal or a refund.
+        Refusing { refused: Option<Box<(ServiceRequest, Error)>> },
+        // For a lookup, the store, a wait or a refund.
         Waiting { answer: LocalBoxFuture<'static, Answer<BoxBody>> },
     }
 }
@@ -137,6 +149,11 @@ impl<F: Future<Output = Answer<B>>, B: MessageBody + 'static> Future for RateLim
         let mut poll = match this.progress.project() {
             ProgressProjection::Serving { inner } => inner.poll(cx),
             ProgressProjection::Waiting { answer } => return answer.as_mut().poll(cx),
+            ProgressProjection::Refusing { refused } => {
+                std::hint::cold_path();
+                let (req, error) = *refused.take().expect("a future is not polled once it is done");
+                return self.finish(refusal(req, error), cx);
+            }
         };
         let Poll::Ready(answer) = &mut poll else { return Poll::Pending };
         let scope = &this.unanswered.0;

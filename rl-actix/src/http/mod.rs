@@ -15,6 +15,7 @@ mod middleware;
 #[cfg(feature = "openapi")]
 mod openapi;
 mod options;
+mod problem;
 mod refusal;
 mod reservation;
 #[cfg(feature = "macros")]

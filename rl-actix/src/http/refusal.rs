@@ -6,13 +6,12 @@ use actix_web::{
     HttpResponse, ResponseError,
     http::{
         StatusCode,
-        header::{CACHE_CONTROL, CONTENT_TYPE, HeaderValue, RETRY_AFTER},
+        header::{CACHE_CONTROL, HeaderValue, RETRY_AFTER},
     },
 };
-use serde::Serialize;
 use smallvec::SmallVec;
 
-use super::fields;
+use super::{fields, problem};
 use crate::{
     StoreError,
     model::SECOND,
@@ -65,6 +64,13 @@ impl RateLimitError {
     /// The caller is [banned](crate::Limiter::ban).
     pub fn is_ban(&self) -> bool {
         self.cause == Cause::Ban
+    }
+
+    /// A client is told the same by both.
+    #[inline]
+    pub(super) fn says_the_same(&self, other: &Self) -> bool {
+        (self.status, self.retry_after, self.cause, &self.violated)
+            == (other.status, other.retry_after, other.cause, &other.violated)
     }
 
     fn new(status: StatusCode) -> Self {
@@ -121,43 +127,6 @@ impl RateLimitError {
     pub(super) fn rendered_by(self, renderer: Option<Renderer>) -> Self {
         Self { renderer, ..self }
     }
-
-    fn problem(&self) -> HttpResponse {
-        let is_limit = self.status == StatusCode::TOO_MANY_REQUESTS;
-        let (kind, title) = match is_limit {
-            true if self.is_ban() => (
-                "https://iana.org/assignments/http-problem-types#abnormal-usage-detected",
-                "Abnormal Usage Detected",
-            ),
-            true => {
-                ("https://iana.org/assignments/http-problem-types#quota-exceeded", "Quota Exceeded")
-            }
-            false => ("about:blank", self.status.canonical_reason().unwrap_or_default()),
-        };
-        let problem = Problem {
-            r#type: kind,
-            title,
-            status: self.status.as_u16(),
-            violated_policies: is_limit.then_some(&self.violated),
-            retry_after: self.retry_after,
-            detail: self.to_string(),
-        };
-        let content_type = const { HeaderValue::from_static("application/problem+json") };
-        HttpResponse::build(self.status).insert_header((CONTENT_TYPE, content_type)).json(problem)
-    }
-}
-
-/// The body of a refusal, as RFC 9457 has it.
-#[derive(Serialize)]
-struct Problem<'a> {
-    r#type: &'a str,
-    title: &'a str,
-    status: u16,
-    #[serde(rename = "violated-policies", skip_serializing_if = "Option::is_none")]
-    violated_policies: Option<&'a [&'a str]>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    retry_after: Option<u64>,
-    detail: String,
 }
 
 impl fmt::Display for RateLimitError {
@@ -199,7 +168,7 @@ impl ResponseError for RateLimitError {
         let mut response = match &self.renderer {
             // Without its renderer, so that one which calls `error_response` gets the problem.
             Some(render) => render(&self.clone().rendered_by(None)),
-            None => self.problem(),
+            None => problem::response(self),
         };
         let headers = response.headers_mut();
         headers.insert(CACHE_CONTROL, const { HeaderValue::from_static("no-store") });

@@ -236,8 +236,9 @@ impl Limiter {
         self.id = bucket_id(self.name, self.algorithm, span);
     }
 
+    #[inline]
     pub(crate) fn has_name(&self, name: &str) -> bool {
-        self.name.eq_ignore_ascii_case(name)
+        std::ptr::eq(self.name, name) || self.name.eq_ignore_ascii_case(name)
     }
 
     /// The algorithm and its span, in words.

@@ -90,7 +90,10 @@ impl Call {
     pub(super) fn shared(mut jobs: Vec<Job>) -> Self {
         let several = jobs.iter().filter(|job| job.has_several_keys());
         let group_keys = KeySet::of(several.flat_map(|job| &job.charges));
-        let group = Vec::from_iter(jobs.extract_if(.., |job| group_keys.has(job.key())));
+        let group = match group_keys.len() {
+            0 => Vec::new(),
+            _ => Vec::from_iter(jobs.extract_if(.., |job| group_keys.has(job.key()))),
+        };
         sort_by_key(&mut jobs);
         let mut arguments = Arguments::default();
         for same_key in jobs.chunk_by_mut(|a, b| a.key() == b.key()) {

@@ -91,13 +91,6 @@ fn encode_charge(charge: &Charge, bytes: &mut Vec<u8>) {
     let exact = |number: u64| (number as f64).to_le_bytes();
     let limiter = &charge.limiter;
     let receipt = if charge.action == Action::Refund { charge.receipt } else { Receipt::default() };
-    let numbers = [limiter.limit, limiter.span, charge.amount, charge.need, limiter.refill];
-    bytes.push(VERSION);
-    bytes.extend(limiter.id.to_le_bytes());
-    bytes.extend(numbers.map(exact).as_flattened());
-    bytes.extend([limiter.algorithm as u8, charge.action as u8]);
-    bytes.extend([limiter.shadow, limiter.soft].map(u8::from));
-    bytes.extend([receipt.at, receipt.cost].map(exact).as_flattened());
     let terms: &[u64] = match (charge.note, limiter.terms) {
         (_, Terms::Ban { first, longest }) => &[first, longest],
         (Note::Boundaries([a, b, c, d]), Terms::Calendar { anchor, .. }) => {
@@ -108,8 +101,16 @@ fn encode_charge(charge: &Charge, bytes: &mut Vec<u8>) {
         }
         _ => &[],
     };
-    bytes.extend([receipt.epoch, terms.len() as u8]);
-    bytes.extend(terms.iter().flat_map(|&term| exact(term)));
+    let numbers = [limiter.limit, limiter.span, charge.amount, charge.need, limiter.refill];
+    let mut fields = [VERSION; 67];
+    fields[1..5].copy_from_slice(&limiter.id.to_le_bytes());
+    fields[5..45].copy_from_slice(numbers.map(exact).as_flattened());
+    fields[45..47].copy_from_slice(&[limiter.algorithm as u8, charge.action as u8]);
+    fields[47..49].copy_from_slice(&[limiter.shadow.into(), limiter.soft.into()]);
+    fields[49..65].copy_from_slice([receipt.at, receipt.cost].map(exact).as_flattened());
+    fields[65..].copy_from_slice(&[receipt.epoch, terms.len() as u8]);
+    bytes.extend_from_slice(&fields);
+    terms.iter().for_each(|&term| bytes.extend_from_slice(&exact(term)));
 }
 
 /// `lua/usual.lua` may be able to decide it. A spend on bans alone would write a value for nothing.

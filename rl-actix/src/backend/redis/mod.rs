@@ -27,6 +27,7 @@ mod records;
 #[cfg(feature = "redis-sentinel")]
 mod sentinel;
 pub(crate) mod servers;
+mod spare_lists;
 mod split;
 pub(crate) mod target;
 mod url;
@@ -146,6 +147,7 @@ impl Redis {
             })?;
         let pending = charges.iter_mut().filter(|charge| charge.is_pending());
         pending.zip(&decided).for_each(|(charge, decided)| *charge = *decided);
+        spare_lists::keep(decided);
         Ok(())
     }
 
@@ -159,7 +161,7 @@ impl Redis {
         let address = self.setup.servers.address_of(&self.setup.prefix, key).await;
         let (mut address, mut asking) = (address.map_err(|error| self.unexplained(error))?, false);
         for _ in 0..=MAX_REDIRECTS {
-            let mut pending = Vec::with_capacity(charges.len());
+            let mut pending = spare_lists::take(charges.len());
             pending.extend(charges.iter().filter(|charge| charge.is_pending()));
             let (job, reply) = Job::new(pending, deadline, asking);
             self.links.send(&self.setup, &address, job).map_err(|error| self.unexplained(error))?;

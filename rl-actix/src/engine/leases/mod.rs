@@ -39,6 +39,7 @@ impl Leases {
     }
 
     /// Ends the holds that these charges ask to release. The store has yet to be told.
+    #[inline]
     pub(super) fn release(&self, charges: &[Charge]) {
         let is_release = |it: &&Charge| {
             it.limiter.is_concurrent()

@@ -85,10 +85,16 @@ impl FieldTemplate {
         Self { policy: template.policy.map(own), memo, ..template }
     }
 
+    /// For any request that the first of these charges, flood, refuses.
+    pub(super) fn for_flood(prepared: &[Charge], fields: Fields) -> Self {
+        let template = Self::new(prepared, flood_alone(prepared, 0), fields);
+        Self { policy: template.policy.map(own), ..template }
+    }
+
     /// For charges that have been decided.
     pub(super) fn after(charges: &[Charge], fields: Fields) -> Self {
         let stated = match charges.iter().position(Charge::is_refusing_flood) {
-            Some(flood) => Stated::from_iter((!charges[flood].limiter.hidden).then_some(flood)),
+            Some(flood) => flood_alone(charges, flood),
             None => choose(charges, |charge| {
                 charge.status == Status::Decided
                     || (charge.status == Status::Failed && !charge.fails_closed())
@@ -171,6 +177,11 @@ impl FieldTemplate {
             }
         }
     }
+}
+
+/// A request that flood refuses has reached no other limiter.
+fn flood_alone(charges: &[Charge], flood: usize) -> Stated {
+    Stated::from_iter((!charges[flood].limiter.hidden).then_some(flood))
 }
 
 /// One charge for each limiter, the one that refuses or else has least left: the route's first, then

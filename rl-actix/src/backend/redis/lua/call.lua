@@ -6,7 +6,7 @@
 -- ARGV[2…] encoded spends, in the order of their keys. Those on a group of several keys come last.
 --          If they are all usual, they are followed by the same spends again, key by key.
 --
--- Returns for each key its value as it was or an error, then the time, how many keys were written,
+-- Returns for each key its value as it was or an error, then the time, whether a key was written,
 -- and which spends of the group of several keys fitted, unless all did. The numbers are text,
 -- because a server whose Lua has floats would return them as doubles.
 
@@ -22,11 +22,10 @@ local MOST_READ = 4000
 local values = redis.call('MGET', _G.unpack(keys, 1, math.min(#keys, MOST_READ)))
 for index = MOST_READ + 1, #keys do values[index] = redis.call('MGET', keys[index])[1] end
 
-local call, in_hand, written, fitted = redis.pcall, 0, 0, ''
+local call, in_hand, written, fitted = redis.pcall, 0, '0', ''
 local decide, last_expires, life
 
-local function write(index, value, expires)
-  local key, stored = keys[index], values[index]
+local function write(index, key, stored, value, expires)
   if not stored and expires <= now then return end
   if expires ~= last_expires then
     -- As text, because some versions of Redis would pass a number on in exponent form.
@@ -36,7 +35,7 @@ local function write(index, value, expires)
   local reply = stored and call('SET', key, value, 'PX', life)
     or call('SET', key, value, 'PX', life, 'NX')
     or { err = 'BADVALUE not a string' }
-  if reply.err then values[index] = reply else written = written + 1 end
+  if reply.err then values[index] = reply else written = '1' end
 end
 
 -- Any spends on one group of keys. Whatever raises an error does so before the first write.
@@ -45,7 +44,7 @@ local function decide_group(first, last, encoded, first_run)
   local callers, fits = decide(keys, values, first, last, encoded, first_run)
   for place, caller in ipairs(callers) do
     local index = first + place - 1
-    if caller.value then write(index, caller.value, caller.expires) end
+    if caller.value then write(index, keys[index], values[index], caller.value, caller.expires) end
     if caller.failure then values[index] = caller.failure end
   end
   return fits
@@ -53,18 +52,18 @@ end
 
 -- The same spends on each key up to `last`.
 local function decide_each(last, encoded, is_usual, first_run)
-  local charges = is_usual and read_usual(encoded, first_run, now)
+  local charges, by_tag, flood
+  if is_usual then charges, by_tag, flood = read_usual(encoded, first_run, now) end
+  local flood_alone, flood_by_tag = flood and { flood }, flood and { [flood.tag] = flood }
   for index = in_hand + 1, last do
     in_hand = index
-    local value, expires
-    if charges then
-      value, expires = spend_usual(values[index], index, charges, now)
-      if value == false and charges.flood then
-        value, expires = spend_usual(values[index], -index, charges.flood, now)
-      end
+    local stored, value, expires = values[index]
+    if is_usual then value, expires = spend_usual(stored, index, charges, by_tag, now) end
+    if flood and value == false then
+      value, expires = spend_usual(stored, -index, flood_alone, flood_by_tag, now)
     end
     if value then
-      write(index, value, expires)
+      write(index, keys[index], stored, value, expires)
     -- A refusal writes nothing, unless the key has lost its expiry.
     elseif value == nil or (tonumber(call('PTTL', keys[index])) or -1) < 0 then
       decide_group(index, index, encoded, first_run)
@@ -78,14 +77,14 @@ local function spend_key_by_key(first, first_argument)
   local results, expiries, index = {}, {}, first
   for number = first_argument, #args do
     local key_count, _, _, first_run = unpack(HEADER, args[number])
-    local charges = read_usual(args[number], first_run, now)
+    local charges, by_tag = read_usual(args[number], first_run, now)
     for _ = 1, key_count do
-      results[index], expiries[index] = spend_usual(values[index], index, charges, now)
+      results[index], expiries[index] = spend_usual(values[index], index, charges, by_tag, now)
       if not results[index] then return false end
       index = index + 1
     end
   end
-  for each = first, #keys do write(each, results[each], expiries[each]) end
+  for each = first, #keys do write(each, keys[each], values[each], results[each], expiries[each]) end
   return true
 end
 
@@ -119,6 +118,6 @@ for index = 2, #args do
     end
   end
 end
-values[#keys + 1], values[#keys + 2] = string.format('%d', now), string.format('%d', written)
+values[#keys + 1], values[#keys + 2] = string.format('%d', now), written
 values[#keys + 3] = fitted
 return values

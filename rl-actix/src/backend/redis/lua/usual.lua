@@ -5,29 +5,31 @@
 -- A token bucket's debt is counted in parts of a token, and is exact with room to spare under this.
 local MOST_DEBT = 2 ^ 51
 
--- The charges of encoded spends that are one run: in order, and by tag. `flood` is flood's alone.
+-- The charges of encoded spends that are one run: in order, and by tag. Then flood's, if any.
+-- Bans are left out, since a spend changes nothing in one.
 local function read_usual(encoded, position, now)
   local repeats, count, floods, next_charge = unpack(RUN, encoded, position)
-  local charges = { by_tag = {} }
-  for index = 1, count do
+  local charges, by_tag = {}, {}
+  for _ = 1, count do
     local tag, limit, span, amount, _, refill, algorithm, _, shadow, soft, _, _, _, terms, first_term =
       unpack(CHARGE, encoded, next_charge)
-    local charge = {
-      tag = tag, algorithm = algorithm, limit = limit, span = span, cost = amount * repeats, met_by = 0,
-      -- Past this, not even the first spend of the run fits.
-      refuses_above = shadow + soft == 0 and limit + amount * (repeats - 1) or math.huge,
-    }
-    if algorithm == SLIDING_WINDOW then
-      charge.slot_start = now - now % math.ceil(span / 60)
-    elseif algorithm == TOKEN_BUCKET then
-      charge.refill = refill
-    else
-      charge.anchor = terms > 0 and unpack('<d', encoded, first_term) or 0
+    if algorithm ~= BAN then
+      local charge = {
+        tag = tag, limit = limit, span = span, cost = amount * repeats, met_by = 0,
+        -- Past this, not even the first spend of the run fits.
+        refuses_above = shadow + soft == 0 and limit + amount * (repeats - 1) or math.huge,
+        slot_start = algorithm == SLIDING_WINDOW and now - now % math.ceil(span / 60),
+      }
+      if algorithm == TOKEN_BUCKET then
+        charge.refill = refill
+      elseif algorithm ~= SLIDING_WINDOW then
+        charge.anchor = terms > 0 and unpack('<d', encoded, first_term) or 0
+      end
+      charges[#charges + 1], by_tag[tag] = charge, charge
     end
-    charges[index], charges.by_tag[tag], next_charge = charge, charge, first_term + 8 * terms + PLACE_SIZE
+    next_charge = first_term + 8 * terms + PLACE_SIZE
   end
-  if floods == 1 then charges.flood = { charges[1], by_tag = { [charges[1].tag] = charges[1] } } end
-  return charges
+  return charges, by_tag, floods == 1 and charges[1]
 end
 
 -- How long a token bucket takes to pay a debt, rounded up to whole milliseconds.
@@ -37,23 +39,23 @@ end
 
 -- The value after the spend, and when all of it has expired. False if the spend is refused, and
 -- nothing if it is not the usual case. `visit` is a number that no earlier visit to these charges had.
-local function spend_usual(value, visit, charges, now)
-  local result, latest_expiry, met, is_refused = '', 0, 0, false
-  local by_tag, position, size = charges.by_tag, 1, value and #value or 0
+local function spend_usual(value, visit, charges, by_tag, now)
+  local result, latest_expiry, unmet, position, size, is_refused = '', 0, #charges, 1, value and #value or 0
   while position <= size do
     local tag, expires, at, used, extra, epoch, slots_size, first_slot = unpack(HEAD, value, position)
     local after, charge = first_slot + slots_size, by_tag[tag]
-    if after > size + 1 or not charge and tag % 256 ~= VERSION then return end
-    if expires <= now then
-      charge = nil
-    elseif not charge or charge.algorithm == BAN then
-      if charge and used == 0 and at > now then return end
-      result = result .. sub(value, position, after - 1)
-    elseif at > now then
-      return
-    else
-      local algorithm, span, new_slot = charge.algorithm, charge.span, ''
-      if algorithm == SLIDING_WINDOW then
+    if after > size + 1 then return end
+    if not charge then
+      if tag % 256 ~= VERSION then return end
+      if expires > now then
+        -- That is a ban in force.
+        if used == 0 and at > now then return end
+        result = result .. sub(value, position, after - 1)
+      end
+    elseif expires > now then
+      if at > now then return end
+      local slot_start, span, new_slot = charge.slot_start, charge.span
+      if slot_start then
         local newest = used - extra
         while first_slot < after do
           local latest, tokens, next_slot = unpack_slot(span, at, value, first_slot)
@@ -61,9 +63,10 @@ local function spend_usual(value, visit, charges, now)
           extra, first_slot = extra - tokens, next_slot
         end
         used = extra + newest + charge.cost
-        if at < charge.slot_start and newest > 0 then new_slot, extra = pack_slot(span, at, newest), extra + newest end
-        at, expires = now, now + span
-      elseif algorithm == TOKEN_BUCKET then
+        if at < slot_start and newest > 0 then new_slot, extra = pack_slot(span, at, newest), extra + newest end
+        at = now
+        expires = now + span
+      elseif charge.refill then
         local debt, refill, cost = used * span - extra, charge.refill, charge.cost * span
         -- An expiry that does not match was written under another refill.
         if epoch > 0 or debt + cost > MOST_DEBT or expires ~= at + life_of_debt(debt, refill) then return end
@@ -79,23 +82,28 @@ local function spend_usual(value, visit, charges, now)
       if used > charge.limit then
         if used <= charge.refuses_above then return end
         is_refused = true
-      else
+      elseif new_slot then
         local head = pack(HEAD, tag, expires, at, used, extra, epoch, after - first_slot + #new_slot)
-        if first_slot < after or new_slot ~= '' then
-          result = result .. head .. sub(value, first_slot, after - 1) .. new_slot
-        else
-          result = result == '' and head or result .. head
-        end
+        result = result .. head .. sub(value, first_slot, after - 1) .. new_slot
+      elseif first_slot < after then
+        local head = pack(HEAD, tag, expires, at, used, extra, epoch, after - first_slot)
+        result = result .. head .. sub(value, first_slot, after - 1)
+      elseif position == 1 then
+        result = pack(HEAD, tag, expires, at, used, extra, epoch, 0)
+      else
+        result = result .. pack(HEAD, tag, expires, at, used, extra, epoch, 0)
       end
+      charge.met_by = visit
+      unmet = unmet - 1
     end
-    if charge then charge.met_by, met = visit, met + 1 end
     if expires > latest_expiry then latest_expiry = expires end
     position = after
   end
   if is_refused then return false end
-  for index = 1, met < #charges and #charges or 0 do
+  if unmet <= 0 then return result, latest_expiry end
+  for index = 1, #charges do
     local charge = charges[index]
-    if charge.met_by ~= visit and charge.algorithm ~= BAN then
+    if charge.met_by ~= visit then
       local debt = charge.cost * charge.span
       local life = charge.slot_start and charge.span
         or charge.refill and debt <= MOST_DEBT and life_of_debt(debt, charge.refill)
