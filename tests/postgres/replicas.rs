@@ -1,11 +1,11 @@
 //! Eight replicas on one database, directly and behind PgBouncer.
 
-use std::{sync::Barrier, thread};
+use std::{pin::pin, sync::Barrier, thread};
 
 use actix_web::rt::System;
-use futures_util::future::join_all;
-use rl_actix::{Limiter, Store};
-use rl_test_servers::{PgBouncer, Postgres};
+use futures_util::{FutureExt, future::join_all};
+use rl_actix::{Caller, Limiter, Store};
+use rl_test_servers::{PgBouncer, Postgres, wait_until};
 
 use crate::common::*;
 
@@ -41,6 +41,13 @@ async fn served_for_each_key(store: &Store, seed: u64) -> [u64; KEYS] {
     served
 }
 
+/// Each round's keys are the last round's but one, so a batch has rows old, new, and being made.
+async fn spend_on_moving_keys(store: &Store) {
+    for first in 0..100 {
+        join_all((first..first + 4).map(|key| spend(store, (key * 37 % 103, "moving")))).await;
+    }
+}
+
 fn they_start_at_once_and_admit_exactly_the_limit(postgres: &Postgres, url: &str) {
     for table in 0..5 {
         on_replicas(async |_| {
@@ -52,6 +59,12 @@ fn they_start_at_once_and_admit_exactly_the_limit(postgres: &Postgres, url: &str
     for key in 0..KEYS {
         assert_eq!(served.iter().map(|replica| replica[key]).sum::<u64>(), EACH.limit());
     }
+    on_replicas(async |_| spend_on_moving_keys(&store_on(url).await).await);
+    let used = System::new().block_on(async {
+        let store = store_on(url).await;
+        join_all((0..103).map(|key| used_once_back(&store, (key, "moving")))).await
+    });
+    assert_eq!(used.iter().sum::<u64>(), REPLICAS * 400);
     let log = postgres.log();
     assert!(!log.contains("ERROR") && !log.contains("WARNING"), "{log}");
 }
@@ -76,4 +89,24 @@ async fn spends_that_arrive_together_share_transactions() {
     join_all((0..2_000).map(|key| spend(&store, key))).await;
     let counts = postgres.sql("SELECT count(*), count(DISTINCT xmin::text) < 200 FROM rl_actix");
     assert_eq!(counts, "2001|t");
+}
+
+/// If the rows that exist were locked first, this could deadlock with a replica that has the new one.
+#[actix_web::test]
+async fn a_new_row_is_locked_in_its_turn_among_the_old() {
+    let postgres = Postgres::start();
+    let store = store_on(&postgres.url()).await;
+    for old in ["a", "c"] {
+        spend(&store, old).await;
+    }
+    let open = OpenTransaction::begin(&postgres, "INSERT INTO rl_actix VALUES ('s:b', '', now())");
+    let third = Limiter::sliding_window("third", 5, HOUR);
+    let caller = Caller::new("c").key(EACH, "b").key(third, "a");
+    let mut decision = pin!(store.acquire_all([PLENTY, EACH, third], caller, 1));
+    assert!(decision.as_mut().now_or_never().is_none());
+    let waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'";
+    wait_until("it to wait for the new row", || postgres.sql(waiting) == "1");
+    assert_eq!(postgres.sql("SELECT key FROM rl_actix FOR UPDATE SKIP LOCKED"), "s:c");
+    drop(open);
+    assert!(decision.await.unwrap().allowed());
 }

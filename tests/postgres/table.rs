@@ -77,6 +77,13 @@ async fn a_table_that_is_not_this_formats_is_refused_and_left_alone() {
     assert_eq!(postgres.sql("SELECT key FROM orders"), "a");
     assert_is(&failure(&on("absent.counts").await, 1).await, Misconfigured, "has no schema");
 
+    assert_eq!(spend(&on("picky").await, 1).await, 1);
+    postgres.sql(
+        "CREATE FUNCTION skip() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'; \
+        CREATE TRIGGER skip BEFORE INSERT ON picky FOR EACH ROW EXECUTE FUNCTION skip()",
+    );
+    assert_is(&failure(&on("picky").await, 2).await, Misconfigured, "did not keep the rows");
+
     // It is a reserved word.
     assert_eq!(spend(&on("limit").await, 1).await, 1);
     postgres.sql("COMMENT ON TABLE \"limit\" IS 'rl-actix format 2'");

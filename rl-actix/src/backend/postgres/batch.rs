@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use tokio::time::Instant;
 
 use super::{
-    connection::{Changes, Connection},
+    columns::{Changes, LockedRow},
+    connection::Connection,
     queue::Spend,
 };
 use crate::{
@@ -26,9 +27,9 @@ pub(super) async fn decide(
     drop_late(connection, spends);
     let (mut rows, names, limiters) = Rows::named_by(spends);
     let locked = connection.lock(&names).await?;
-    let (now, values) = locked.read()?;
+    let (now, found) = locked.read(&names)?;
     let now = connection.setup.clock.test_time().unwrap_or(now);
-    rows.load(&values, &limiters, now);
+    rows.load(&found, &limiters, now);
     drop_late(connection, spends);
 
     let mut decided = Vec::with_capacity(spends.len());
@@ -42,7 +43,7 @@ pub(super) async fn decide(
         }
     }
 
-    let outcome = connection.commit(&rows.changes(&names, &values, now)).await;
+    let outcome = connection.commit(&rows.changes(&found, now)).await;
     for Spend { charges, reply, .. } in decided {
         let _ = reply.send(outcome.clone().map(|()| charges));
     }
@@ -75,26 +76,28 @@ struct Rows {
 }
 
 impl Rows {
-    /// Also returns each row's name, and the limiters that are asked of it.
+    /// Also returns each row's name, and the limiters that are asked of it. The names are sorted, so
+    /// every transaction takes its rows in the same order, and no two can wait for each other.
     fn named_by(spends: &[Spend]) -> (Self, Vec<String>, Vec<Vec<Limiter>>) {
-        let (mut rows, mut names, mut limiters) = (Self::default(), Vec::new(), Vec::new());
+        let mut asked = HashMap::<Key, Vec<Limiter>>::with_capacity(spends.len());
         for Charge { key, limiter, .. } in spends.iter().flat_map(|spend| &spend.charges) {
-            let place = *rows.places.entry(*key).or_insert_with(|| {
-                names.push(key.to_string());
-                limiters.push(Vec::<Limiter>::new());
-                names.len() - 1
-            });
-            if limiters[place].iter().all(|known| known.id != limiter.id) {
-                limiters[place].push(*limiter);
+            let limiters = asked.entry(*key).or_default();
+            if limiters.iter().all(|known| known.id != limiter.id) {
+                limiters.push(*limiter);
             }
         }
-        (rows, names, limiters)
+        let mut asked = Vec::from_iter(asked.into_iter().map(|row| (row.0.to_string(), row)));
+        asked.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        let places = asked.iter().map(|(_, (key, _))| *key).zip(0..).collect();
+        let (names, limiters) =
+            asked.into_iter().map(|(name, (_, limiters))| (name, limiters)).unzip();
+        (Self { places, stored: Vec::new() }, names, limiters)
     }
 
-    fn load(&mut self, values: &[&[u8]], limiters: &[Vec<Limiter>], now: u64) {
-        self.stored.extend(values.iter().zip(limiters).map(|(value, limiters)| {
+    fn load(&mut self, found: &[LockedRow<'_>], limiters: &[Vec<Limiter>], now: u64) {
+        self.stored.extend(found.iter().zip(limiters).map(|(row, limiters)| {
             let mut stored = Stored::default();
-            stored.load(value, now, |id| limiters.iter().find(|limiter| limiter.id == id))?;
+            stored.load(row.value, now, |id| limiters.iter().find(|limiter| limiter.id == id))?;
             Some(stored)
         }));
     }
@@ -103,14 +106,14 @@ impl Rows {
         self.stored.get_mut(self.places[key])?.as_mut()
     }
 
-    fn changes<'a>(self, names: &'a [String], values: &[&[u8]], now: u64) -> Changes<'a> {
+    fn changes<'a>(self, found: &[LockedRow<'a>], now: u64) -> Changes<'a> {
         let mut changes = Changes::default();
-        for ((stored, name), &before) in self.stored.into_iter().zip(names).zip(values) {
+        for (stored, row) in self.stored.into_iter().zip(found) {
             let Some(mut stored) = stored else { continue };
-            let mut value = Vec::with_capacity(before.len());
+            let mut value = Vec::with_capacity(row.value.len());
             let expires = stored.save(now, &mut value);
-            if value != before {
-                changes.add(name, value, expires.next_multiple_of(EXPIRY_STEP));
+            if value != row.value {
+                changes.add(row, value, expires.next_multiple_of(EXPIRY_STEP));
             }
         }
         changes

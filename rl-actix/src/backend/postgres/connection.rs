@@ -4,10 +4,7 @@
 //! may give each transaction to another server process. Statements that are joined here are sent
 //! together, in that order, and share a round trip.
 
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime, UNIX_EPOCH},
-};
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::{join, join3};
 use tokio::{task::JoinHandle, time::timeout};
@@ -16,8 +13,12 @@ use tokio_postgres::{
     types::{ToSql, Type},
 };
 
-use super::{Setup, table::FORMAT};
-use crate::{StoreError, StoreErrorKind as Kind, backend::clock::since_epoch};
+use super::{
+    Setup,
+    columns::{Changes, Locked, time},
+    table::FORMAT,
+};
+use crate::{StoreError, StoreErrorKind as Kind};
 
 /// A database that has to wake up first may take seconds.
 const MIN_CONNECT_TIME: Duration = Duration::from_secs(5);
@@ -28,6 +29,8 @@ pub(super) struct Connection {
     client: Client,
     socket: JoinHandle<Result<(), Error>>,
     begin: String,
+    /// As `begin`, for spends. The planner would rather scan a small table than fetch a batch's rows.
+    begin_spends: String,
 }
 
 /// SQL with its parameters.
@@ -52,39 +55,14 @@ impl Statement {
     }
 }
 
-/// What was read under the locks.
-pub(super) struct Locked(Row);
-
-impl Locked {
-    /// The database's time, and each row's value.
-    pub(super) fn read(&self) -> Result<(u64, Vec<&[u8]>), StoreError> {
-        Ok((since_epoch(self.0.try_get(0).map_err(failure)?), self.0.try_get(1).map_err(failure)?))
-    }
-}
-
-/// Rows to write, column by column.
-#[derive(Default)]
-pub(super) struct Changes<'a> {
-    names: Vec<&'a str>,
-    values: Vec<Vec<u8>>,
-    expiries: Vec<SystemTime>,
-}
-
-impl<'a> Changes<'a> {
-    pub(super) fn add(&mut self, name: &'a str, value: Vec<u8>, expires: u64) {
-        self.names.push(name);
-        self.values.push(value);
-        self.expiries.push(time(expires));
-    }
-}
-
 impl Connection {
     /// Connects, makes the table if there is none, and shows that it can be written.
     pub(super) async fn open(setup: Arc<Setup>) -> Result<Self, StoreError> {
         let opening = async {
             let (client, socket) = setup.server.connect().await.map_err(failure)?;
             let (socket, begin) = (tokio::spawn(socket), begin(&setup));
-            let connection = Self { setup: setup.clone(), client, socket, begin };
+            let begin_spends = format!("{begin}; SET LOCAL enable_seqscan = off");
+            let connection = Self { setup: setup.clone(), client, socket, begin, begin_spends };
             connection.find_table().await.map_err(|error| setup.with_cure(error, false))?;
             connection.try_rights().await.map_err(|error| setup.with_cure(error, true))?;
             Ok(connection)
@@ -126,16 +104,15 @@ impl Connection {
         }
     }
 
-    /// Begins a transaction that holds these rows. After an error none is open.
+    /// Begins a transaction that holds these rows, whose names are sorted. After an error none is open.
     pub(super) async fn lock(&self, names: &[String]) -> Result<Locked, StoreError> {
         let (table, names) = (&self.setup.table, [(&names as _, Type::TEXT_ARRAY)]);
-        let (begun, locked, read) = join3(
-            self.client.batch_execute(&self.begin),
-            self.client.execute_typed(&table.lock(), &names),
-            self.client.query_typed_one(&table.read(), &names),
+        let (begun, locked) = join(
+            self.client.batch_execute(&self.begin_spends),
+            self.client.query_typed_one(&table.lock(), &names),
         )
         .await;
-        let outcome = begun.and(locked).and(read).map(Locked).map_err(failure);
+        let outcome = begun.and(locked).map(Locked).map_err(failure);
         if outcome.is_err() {
             // If this fails too, so will whatever comes next.
             let _ = self.client.batch_execute("ROLLBACK").await;
@@ -153,10 +130,11 @@ impl Connection {
 
     async fn write(
         &self,
-        Changes { names, values, expiries }: &Changes<'_>,
+        Changes { names, addresses, values, expiries }: &Changes<'_>,
     ) -> Result<(), StoreError> {
         let columns = [
             (names as _, Type::TEXT_ARRAY),
+            (addresses as _, Type::TEXT_ARRAY),
             (values as _, Type::BYTEA_ARRAY),
             (expiries as _, Type::TIMESTAMPTZ_ARRAY),
         ];
@@ -202,10 +180,6 @@ fn begin(setup: &Setup) -> String {
     )
 }
 
-fn time(micros: u64) -> SystemTime {
-    UNIX_EPOCH + Duration::from_micros(micros)
-}
-
-fn failure(error: Error) -> StoreError {
+pub(super) fn failure(error: Error) -> StoreError {
     StoreError::of_postgres(&error)
 }

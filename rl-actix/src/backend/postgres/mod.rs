@@ -6,6 +6,7 @@
 
 mod batch;
 mod causes;
+mod columns;
 mod connection;
 mod driver;
 mod locked;

@@ -80,13 +80,22 @@ impl Table {
         format!("GRANT SELECT, INSERT, UPDATE, DELETE ON {self} TO {role};{usage}")
     }
 
-    /// Locks the rows named in `$1`, and makes an empty one for each that is missing. Every
-    /// transaction takes them in the same order, so no two can wait for each other.
+    /// Locks the rows named in `$1`, and makes an empty one for each that is missing. It returns
+    /// the time once it has them all, and then their names, values and addresses.
+    ///
+    /// `made` is read first, and takes `found` one row at a time. So rows old and new are locked in
+    /// the order of `$1`. A row that another transaction has changed or made meanwhile is returned as
+    /// that left it.
     pub(super) fn lock(&self) -> String {
         format!(
-            "INSERT INTO {self} (key, value, expires) \
-             SELECT key, '', 'epoch' FROM unnest($1) AS key ORDER BY key COLLATE \"C\" \
-             ON CONFLICT (key) DO UPDATE SET value = '' WHERE false"
+            "WITH found AS MATERIALIZED (SELECT name, value, address FROM unnest($1) AS name \
+             LEFT JOIN LATERAL (SELECT value, ctid AS address FROM {self} WHERE key = name FOR UPDATE) \
+             AS stored ON true), \
+             made AS (INSERT INTO {self} AS stored (key, value, expires) \
+             SELECT name, '', 'epoch' FROM found WHERE value IS NULL \
+             ON CONFLICT (key) DO UPDATE SET value = stored.value RETURNING key, value, ctid AS address) \
+             SELECT clock_timestamp(), array_agg(key), array_agg(value), array_agg(address::text) \
+             FROM (SELECT * FROM made UNION ALL SELECT * FROM found WHERE value IS NOT NULL) AS locked"
         )
     }
 
@@ -96,20 +105,13 @@ impl Table {
         format!("WITH free AS ({named} FOR UPDATE SKIP LOCKED) {named} EXCEPT SELECT key FROM free")
     }
 
-    /// The time, and the values of the rows named in `$1`. It is a statement of its own, since one
-    /// that had waited for a lock would not see what the lock's holder wrote.
-    pub(super) fn read(&self) -> String {
-        format!(
-            "SELECT clock_timestamp(), ARRAY(SELECT (SELECT value FROM {self} WHERE key = name) \
-             FROM unnest($1) WITH ORDINALITY AS asked (name, place) ORDER BY place)"
-        )
-    }
-
-    /// The rows exist. An upsert always finds them by the index, where a join might scan the table.
+    /// Gives locked rows their values and expiries. A locked row keeps its address, so it is found by
+    /// that. Its name is compared too, in a way that tempts the planner with no index.
     pub(super) fn write(&self) -> String {
         format!(
-            "INSERT INTO {self} (key, value, expires) SELECT * FROM unnest($1, $2, $3) \
-             ON CONFLICT (key) DO UPDATE SET value = excluded.value, expires = excluded.expires"
+            "UPDATE {self} AS stored SET value = new.value, expires = new.expires \
+             FROM unnest($1, $2::tid[], $3, $4) AS new (key, address, value, expires) \
+             WHERE stored.ctid = new.address AND stored.key IS NOT DISTINCT FROM new.key"
         )
     }
 
