@@ -1,7 +1,7 @@
 //! The file store beside the memory store: its speed, its pauses, and what a kill loses.
 
 use std::{
-    env,
+    env, fs,
     io::{BufRead, BufReader},
     path::Path,
     process::{Command, Stdio},
@@ -55,12 +55,13 @@ async fn speed(path: &Path, callers: u32) {
 }
 
 /// Times every spend. The memory store shows how long the machine itself holds one up, both when it
-/// is quiet and while the file store is being saved.
+/// is quiet and while the file store is being saved. A spend that waits for a save sleeps on a lock,
+/// and one whose core is taken from it does not.
 async fn pauses(path: &Path) {
     const CALLERS: u32 = 1_000_000;
     table(
         "File: spends during saves of a million callers",
-        &["", "saves", "spends", "p99.99, µs", "longest, µs", "over 2 ms"],
+        &["", "saves", "spends", "p99.99, µs", "longest, µs", "over 2 ms", "of those, on a lock"],
     );
     let file = Store::file(path).save_every(Duration::from_millis(100)).await.unwrap();
     let saved_at = || path.metadata().unwrap().modified().unwrap();
@@ -73,25 +74,44 @@ async fn pauses(path: &Path) {
             store.acquire(API, address(caller), 1).await.unwrap();
         }
         let (mut times, mut saves) = (vec![1; 8_000_000], vec![saved_at()]);
+        let (mut sleeps, mut long_on_a_lock) = (times_slept(), 0);
         for (round, times) in (0..).zip(times.chunks_mut(10_000)) {
             for (caller, time) in at_random(round, times.len(), CALLERS).zip(times) {
                 let started = Instant::now();
                 store.acquire(API, address(caller), 1).await.unwrap();
                 *time = started.elapsed().as_micros() as usize;
+                // No spend that slept is as quick as this.
+                if *time > 10 {
+                    let before = std::mem::replace(&mut sleeps, times_slept());
+                    long_on_a_lock += usize::from(*time > 2_000 && sleeps > before);
+                }
             }
             if keeps_saving {
                 file.acquire(API, address(0), 1).await.unwrap();
             }
             saves.push(saved_at());
+            sleeps = times_slept();
         }
         saves.dedup();
         times.sort_unstable();
         let (count, slow) = (times.len(), times.iter().filter(|&&time| time > 2_000).count());
-        let figures =
-            [saves.len() - 1, count, times[count - count / 10_000], times[count - 1], slow];
+        let figures = [
+            saves.len() - 1,
+            count,
+            times[count - count / 10_000],
+            times[count - 1],
+            slow,
+            long_on_a_lock,
+        ];
         row(name, figures.map(|figure| figure.to_string()));
     }
     println!("\nThe file holds {} bytes.", path.metadata().unwrap().len());
+}
+
+fn times_slept() -> u64 {
+    let status = fs::read_to_string("/proc/thread-self/status").expect("this section needs Linux");
+    let count = status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
+    count.unwrap().trim().parse().unwrap()
 }
 
 /// Kills 200 processes of 100,000 callers each, ten at a time, at seeded moments.

@@ -59,7 +59,11 @@ impl BucketState {
 
     /// What [`rebuild`](Self::rebuild) takes.
     pub(crate) fn parts(self, slots: &mut Slots) -> (Head, impl Iterator<Item = Slot>) {
-        let Self { until, at, used, extra, epoch, older, .. } = self;
-        (Head { until, at, used, extra, epoch }, slots.oldest_first(older))
+        (self.head(), slots.oldest_first(self.older))
+    }
+
+    pub(crate) fn head(self) -> Head {
+        let Self { until, at, used, extra, epoch, .. } = self;
+        Head { until, at, used, extra, epoch }
     }
 }

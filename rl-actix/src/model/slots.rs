@@ -17,7 +17,7 @@ impl Queue {
     pub(crate) const EMPTY: Self = Self(0);
 
     #[inline]
-    pub(super) fn is_empty(self) -> bool {
+    pub(crate) fn is_empty(self) -> bool {
         self.0 == 0
     }
 }
@@ -83,7 +83,7 @@ impl Slots {
         }
     }
 
-    pub(super) fn oldest_first(&mut self, queue: Queue) -> impl Iterator<Item = Slot> {
+    pub(crate) fn oldest_first(&mut self, queue: Queue) -> impl Iterator<Item = Slot> {
         self.close_ring(queue);
         let mut before = queue.0;
         std::iter::from_fn(move || {

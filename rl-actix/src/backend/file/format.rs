@@ -53,6 +53,8 @@ pub(crate) fn write(memory: &Memory, mut file: impl Write) -> io::Result<()> {
             checksum.write(&piece);
             file.write_all(&piece)?;
             piece.clear();
+            // A worker that shares this core would otherwise wait for milliseconds.
+            std::thread::yield_now();
         }
     }
     file.write_all(&checksum.finish().to_le_bytes())

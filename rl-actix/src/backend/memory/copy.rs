@@ -36,45 +36,56 @@ pub(crate) struct Reader<'a> {
     memory: &'a Memory,
     shard: usize,
     next_print: u64,
-    /// The buckets last copied, each with the range of its slots in `older`.
-    copied: Vec<(Place, Head, Range<usize>)>,
+    /// The cells last copied, as they lay.
+    cells: Vec<Cell>,
+    /// The slots of those that have any, and where each one's are.
     older: Vec<Slot>,
+    ranges: Vec<Range<usize>>,
 }
 
 impl<'a> Reader<'a> {
     pub(crate) fn new(memory: &'a Memory) -> Self {
-        Self { memory, shard: 0, next_print: 0, copied: Vec::new(), older: Vec::new() }
+        let (cells, older, ranges) = Default::default();
+        Self { memory, shard: 0, next_print: 0, cells, older, ranges }
     }
 
     /// Gives `each` the buckets of the next few callers, and says if there may be more.
     pub(crate) fn read_some(&mut self, mut each: impl FnMut(Place, Head, &[Slot])) -> bool {
+        let group = (self.shard * GROUPS / self.memory.shards.len()) as u8;
         self.copy_some();
-        for (place, head, older) in self.copied.drain(..) {
-            each(place, head, &self.older[older]);
+        // The next cells come from main memory now, and not while their shard is locked.
+        let signpost = self.memory.signposts.get(self.shard);
+        signpost.inspect(|signpost| signpost.fetch(self.next_print, READ_AT_ONCE));
+        let mut ranges = self.ranges.drain(..);
+        for Cell { print, id, older, bucket } in self.cells.drain(..).filter(|it| !it.is_vacant()) {
+            let range = if older.is_empty() { None } else { ranges.next() };
+            let place = Place { group, print, id, mark: bucket.spare() };
+            each(place, bucket.unpack(older).head(), &self.older[range.unwrap_or_default()]);
         }
         self.older.clear();
         self.shard < self.memory.shards.len()
     }
 
+    /// It does as little as it can. If the system stops this thread here, requests wait for it.
     fn copy_some(&mut self) {
-        let shards = &self.memory.shards;
-        let group = (self.shard * GROUPS / shards.len()) as u8;
-        let mut locked = lock_gently(&shards[self.shard].0);
+        let mut locked = lock_gently(&self.memory.shards[self.shard].0);
         let Shard { table, slots, .. } = &mut *locked;
-        let stop = table.by_caller_from(self.next_print).find(|cells| {
-            if self.copied.len() + self.older.len() >= READ_AT_ONCE {
-                return true;
+        let (cells, mut count) = (table.cells_from(self.next_print), 0);
+        for cell in cells {
+            let is_enough = count + self.older.len() >= READ_AT_ONCE;
+            if is_enough && !cell.is_vacant() && cell.print != cells[count - 1].print {
+                break;
             }
-            for &Cell { print, id, older, bucket } in *cells {
-                let ((head, older), first) = (bucket.unpack(older).parts(slots), self.older.len());
-                self.older.extend(older);
-                let place = Place { group, print, id, mark: bucket.spare() };
-                self.copied.push((place, head, first..self.older.len()));
+            if !cell.older.is_empty() {
+                let first = self.older.len();
+                self.older.extend(slots.oldest_first(cell.older));
+                self.ranges.push(first..self.older.len());
             }
-            false
-        });
-        (self.shard, self.next_print) = match stop {
-            Some(cells) => (self.shard, cells[0].print),
+            count += 1;
+        }
+        self.cells.extend_from_slice(&cells[..count]);
+        (self.shard, self.next_print) = match cells.get(count) {
+            Some(next) => (self.shard, next.print),
             None => (self.shard + 1, 0),
         };
     }

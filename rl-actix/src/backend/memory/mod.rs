@@ -123,7 +123,7 @@ impl Memory {
         let (print, lot) = self.hasher.of(key);
         let print = Table::fingerprint(print);
         let shard = self.shard_of(lot);
-        self.signposts[shard].fetch(print);
+        self.signposts[shard].fetch(print, 0);
         ShardRef { print, shard }
     }
 

@@ -31,15 +31,15 @@ impl Signpost {
         }
     }
 
-    /// Starts to fetch the cells that a search for `print` is likely to read.
+    /// Starts to fetch the cells that a search for `print` is likely to read, and `more` after them.
     #[inline(always)]
-    pub(super) fn fetch(&self, print: u64) {
+    pub(super) fn fetch(&self, print: u64, more: usize) {
         let places = self.places.load(Relaxed);
         if places < SMALL {
             return;
         }
         let first = self.cells.load(Relaxed).wrapping_add(place_of(print, places));
-        for line in 0..size_of::<[Cell; NEAR]>().div_ceil(CACHE_LINE) {
+        for line in 0..((NEAR + more) * size_of::<Cell>()).div_ceil(CACHE_LINE) {
             branches::prefetch_read_data::<_, 0>(first.wrapping_byte_add(line * CACHE_LINE));
         }
     }

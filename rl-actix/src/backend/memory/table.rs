@@ -28,7 +28,7 @@ impl Cell {
         Self { print: u64::MAX, id: 0, older: Queue::EMPTY, bucket: PackedBucket::EXPIRED };
 
     #[inline]
-    fn is_vacant(&self) -> bool {
+    pub(super) fn is_vacant(&self) -> bool {
         self.print == Self::VACANT.print
     }
 }
@@ -129,10 +129,9 @@ impl Table {
         self.cells.chunk_by_mut(|a, b| a.print == b.print).filter(|cells| !cells[0].is_vacant())
     }
 
-    /// The cells of each caller whose fingerprint is `print` or larger, in order.
-    pub(super) fn by_caller_from(&self, print: u64) -> impl Iterator<Item = &[Cell]> {
-        let cells = &self.cells[self.seek(print)..];
-        cells.chunk_by(|a, b| a.print == b.print).filter(|cells| !cells[0].is_vacant())
+    /// The cells of the callers from `print` on, with the vacant ones among them.
+    pub(super) fn cells_from(&self, print: u64) -> &[Cell] {
+        &self.cells[self.seek(print)..]
     }
 
     /// Drops the cells that `keep` turns down, and returns spare memory.
