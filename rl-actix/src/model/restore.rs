@@ -58,10 +58,12 @@ impl BucketState {
     }
 
     /// What [`rebuild`](Self::rebuild) takes.
+    #[cfg(any(feature = "redis", feature = "postgres"))]
     pub(crate) fn parts(self, slots: &mut Slots) -> (Head, impl Iterator<Item = Slot>) {
         (self.head(), slots.oldest_first(self.older))
     }
 
+    /// All but its older slots.
     pub(crate) fn head(self) -> Head {
         let Self { until, at, used, extra, epoch, .. } = self;
         Head { until, at, used, extra, epoch }
