@@ -20,6 +20,7 @@ on_every_store!(
     only_a_rate_on_the_bans_own_key_strikes,
     a_refusal_by_a_route_or_a_meter_strikes_the_apps_ban,
     a_banned_caller_spends_only_flood_and_is_told_the_later_end,
+    a_refusal_spends_nothing_when_flood_is_a_ban,
     strike_if_picks_statuses,
     bans_by_hand_never_shorten_and_a_reset_lifts_them,
     a_ban_in_shadow_only_reports,
@@ -149,6 +150,14 @@ async fn a_banned_caller_spends_only_flood_and_is_told_the_later_end(backend: Ba
         assert_eq!(site.get("/").await.retry_after(), Some(told));
         assert_eq!(ban_left(&store, ABUSE).await, Some(TEN_SECONDS));
     }
+}
+
+async fn a_refusal_spends_nothing_when_flood_is_a_ban(backend: Backend) {
+    let store = backend.store().await;
+    let daily = Limiter::sliding_window("daily", 9, DAY);
+    let site = site(by_address(&store, [daily, EACH_SECOND]).flood(ABUSE), |_| {}).await;
+    assert_eq!(site.served("/", 3).await, 1);
+    assert_eq!(left(&store, daily, CALLER).await, 8);
 }
 
 async fn login(req: HttpRequest) -> HttpResponse {

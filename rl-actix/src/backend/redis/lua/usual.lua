@@ -9,10 +9,11 @@ local MOST_DEBT = 2 ^ 51
 -- Bans are left out, since a spend changes nothing in one.
 local function read_usual(encoded, position, now)
   local repeats, count, floods, next_charge = unpack(RUN, encoded, position)
-  local charges, by_tag = {}, {}
+  local charges, by_tag, first_tag = {}, {}
   for _ = 1, count do
     local tag, limit, span, amount, _, refill, algorithm, _, shadow, soft, _, _, _, terms, first_term =
       unpack(CHARGE, encoded, next_charge)
+    first_tag = first_tag or tag
     if algorithm ~= BAN then
       local charge = {
         tag = tag, limit = limit, span = span, cost = amount * repeats, met_by = 0,
@@ -29,7 +30,7 @@ local function read_usual(encoded, position, now)
     end
     next_charge = first_term + 8 * terms + PLACE_SIZE
   end
-  return charges, by_tag, floods == 1 and charges[1]
+  return charges, by_tag, floods == 1 and by_tag[first_tag]
 end
 
 -- How long a token bucket takes to pay a debt, rounded up to whole milliseconds.
@@ -48,7 +49,7 @@ local function spend_usual(value, visit, charges, by_tag, now)
     if not charge then
       if tag % 256 ~= VERSION then return end
       if expires > now then
-        -- That is a ban in force.
+        -- That is a ban in force, and it may be one of this spend's.
         if used == 0 and at > now then return end
         result = result .. sub(value, position, after - 1)
       end
