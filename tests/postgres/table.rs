@@ -83,6 +83,8 @@ async fn a_table_that_is_not_this_formats_is_refused_and_left_alone() {
         CREATE TRIGGER skip BEFORE INSERT ON picky FOR EACH ROW EXECUTE FUNCTION skip()",
     );
     assert_is(&failure(&on("picky").await, 2).await, Misconfigured, "did not keep the rows");
+    postgres.sql("CREATE TRIGGER stay BEFORE UPDATE ON picky FOR EACH ROW EXECUTE FUNCTION skip()");
+    assert_is(&failure(&on("picky").await, 1).await, Misconfigured, "did not keep the rows");
 
     // It is a reserved word.
     assert_eq!(spend(&on("limit").await, 1).await, 1);

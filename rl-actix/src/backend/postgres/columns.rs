@@ -29,8 +29,7 @@ impl Locked {
         }));
         rows.sort_by_key(|row| row.name);
         if !rows.iter().map(|row| row.name).eq(names) {
-            let cause = "the Postgres table did not keep the rows that it was given; remove its triggers and rules, or name another with `table`";
-            return Err(StoreError::new(Kind::Misconfigured, cause));
+            return Err(rows_not_kept());
         }
         Ok((since_epoch(self.0.try_get(0).map_err(failure)?), rows))
     }
@@ -60,4 +59,10 @@ impl<'a> Changes<'a> {
 
 pub(super) fn time(micros: u64) -> SystemTime {
     UNIX_EPOCH + Duration::from_micros(micros)
+}
+
+#[cold]
+pub(super) fn rows_not_kept() -> StoreError {
+    let cause = "the Postgres table did not keep the rows that it was given; remove its triggers and rules, or name another with `table`";
+    StoreError::new(Kind::Misconfigured, cause)
 }

@@ -15,7 +15,7 @@ use tokio_postgres::{
 
 use super::{
     Setup,
-    columns::{Changes, Locked, time},
+    columns::{Changes, Locked, rows_not_kept, time},
     table::FORMAT,
 };
 use crate::{StoreError, StoreErrorKind as Kind};
@@ -143,7 +143,8 @@ impl Connection {
             self.client.batch_execute("COMMIT"),
         )
         .await;
-        written.and(committed).map_err(failure)
+        let written = written.and_then(|rows| committed.map(|()| rows)).map_err(failure)?;
+        if written == names.len() as u64 { Ok(()) } else { Err(rows_not_kept()) }
     }
 
     /// Runs one statement as a transaction.

@@ -106,7 +106,8 @@ impl Table {
     }
 
     /// Gives locked rows their values and expiries. A locked row keeps its address, so it is found by
-    /// that. Its name is compared too, in a way that tempts the planner with no index.
+    /// that. Its name is compared too. Unlike `=`, `IS NOT DISTINCT FROM` keeps the planner off the
+    /// key's index.
     pub(super) fn write(&self) -> String {
         format!(
             "UPDATE {self} AS stored SET value = new.value, expires = new.expires \
