@@ -127,5 +127,10 @@ async fn a_full_disk_keeps_the_last_good_file_and_is_logged_once() {
     assert!(counted_on_to > clock);
     assert_eq!(log.matches("cannot be saved").count(), 1, "{log}");
     assert!(log.contains("ERROR") && log.contains(path.to_str().unwrap()), "{log}");
+    assert!(fs::read(&path).unwrap() == good);
+
+    // This one does not try again so soon, so it cannot end in the middle of a save.
+    let (_, log) = Spender::start("trap '' XFSZ; ulimit -f 16", &path, &["2000", "60000"]).stop();
+    assert!(log.contains("cannot be saved"), "{log}");
     assert!(fs::read(&path).unwrap() == good && fs::read_dir(&dir).unwrap().count() == 2);
 }
