@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use rl_actix::{Store, StoreErrorKind};
+use rl_actix::{Limiter, Period, Store, StoreErrorKind};
 use rl_test_servers::{Cluster, Front, Redis, Relay, Rule};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -77,46 +77,59 @@ async fn past_what_redis_can_carry_the_excess_fails_uncharged_and_the_rest_is_se
 }
 
 #[actix_web::test]
-async fn a_late_call_does_not_end_a_connection_whose_replies_keep_coming() {
-    let (servers, logs) = ([Redis::start()], Logs::capture());
-    let front = Front::start(Rule::PassOn, &servers);
-    let store = Store::redis(front.url()).deadline(2 * SECOND).await.unwrap();
-    spend(&store, "connect").await;
-
-    // Each call takes 1.3 s, so the second is answered after 2.6 s.
-    front.set_rule(Rule::Slow(1_300 * MILLISECOND));
-    let second = async {
-        breathe().await;
-        failure(&store, "late").await
-    };
-    let (first, second) = tokio::join!(spend(&store, "prompt"), second);
-    assert_eq!(first, 1);
-    assert_says(&second, "deadline of 2s");
-    front.set_rule(Rule::PassOn);
-    assert_eq!(spend(&store, "prompt").await, 2);
-    assert_eq!(logs.count(DOWN), 0, "{}", logs.text());
-}
-
-#[actix_web::test]
-async fn a_late_spend_is_given_back_unless_its_request_was_served() {
-    for (limiter, kept) in [(PLENTY, 1), (PLENTY.fail_open(), 6)] {
+async fn a_late_spend_is_given_back_on_a_connection_whose_replies_keep_coming() {
+    let logs = Logs::capture();
+    for (limiter, is_served) in [(PLENTY, false), (PLENTY.fail_open(), true)] {
         let servers = [Redis::start()];
         let front = Front::start(Rule::PassOn, &servers);
         let store = Store::redis(front.url()).deadline(2 * SECOND).await.unwrap();
         spend(&store, "late").await;
 
+        // Each call takes 1.3 s, so the second is answered after 2.6 s.
         front.set_rule(Rule::Slow(1_300 * MILLISECOND));
         let late = async {
             breathe().await;
             store.acquire(limiter, "late", 5).await
         };
-        let (_, late) = tokio::join!(spend(&store, "prompt"), late);
-        assert_eq!(late.is_ok(), kept == 6);
+        let (prompt, late) = tokio::join!(spend(&store, "prompt"), late);
+        assert_eq!((prompt, late.is_ok()), (1, is_served));
+        late.err().inspect(|error| assert_says(&error.to_string(), "deadline of 2s"));
         front.set_rule(Rule::PassOn);
         // Its answer comes after the late one, and so after the refund has been sent.
-        spend(&store, "prompt").await;
-        assert_eq!(store.peek(PLENTY, "late").await.unwrap().used(), kept);
+        assert_eq!(spend(&store, "prompt").await, 2);
+        assert_eq!(store.peek(PLENTY, "late").await.unwrap().used(), 1);
     }
+    assert_eq!(logs.count(DOWN), 0, "{}", logs.text());
+}
+
+#[actix_web::test]
+async fn spends_that_failed_during_a_stall_are_given_back() {
+    const SHARED: Limiter = Limiter::calendar("shared", 1_000, Period::Lifetime).global();
+    let redis = Redis::start();
+    let relay = Relay::start(&redis);
+    let store = Store::redis(relay.url()).deadline(SECOND).await.unwrap();
+    let observer = patient(Store::redis(redis.url())).await;
+    let used = async || {
+        let (own, shared) = (observer.peek(PLENTY, "a").await, observer.peek(SHARED, "a").await);
+        [own.unwrap().used(), shared.unwrap().used()]
+    };
+    // By the second spend, the store knows that both keys may share a call.
+    for _ in 0..2 {
+        store.acquire_all([PLENTY, SHARED], "a", 1).await.unwrap();
+    }
+
+    relay.hold_replies(true);
+    let spends = (0..10).map(|_| store.acquire_all([PLENTY, SHARED], "a", 3));
+    assert!(join_all(spends).await.iter().all(Result::is_err));
+    sleep(SECOND / 2).await;
+    assert_eq!(used().await, [32, 32]);
+    relay.hold_replies(false);
+    let given_back = async {
+        while used().await != [2, 2] {
+            breathe().await;
+        }
+    };
+    within(10 * SECOND, given_back).await;
 }
 
 /// Their second round has only part of the deadline left, which must not pass for an overload.

@@ -69,8 +69,9 @@ impl RateLimitError {
     /// A client is told the same by both.
     #[inline]
     pub(super) fn says_the_same(&self, other: &Self) -> bool {
-        (self.status, self.retry_after, self.cause, &self.violated)
-            == (other.status, other.retry_after, other.cause, &other.violated)
+        let Self { status, violated, retry_after, cause, renderer: _ } = self;
+        (status, retry_after, cause, violated)
+            == (&other.status, &other.retry_after, &other.cause, &other.violated)
     }
 
     fn new(status: StatusCode) -> Self {

@@ -5,12 +5,12 @@ use tokio::time::Instant;
 
 use super::{
     batch::{Call, Job, Reply, Target},
-    encoding::KeySet,
+    encoding::{KeySet, MAX_BATCH},
     wire,
 };
 use crate::{
     Key, Limiter, StoreError, StoreErrorKind as Kind,
-    backend::stored::Stored,
+    backend::{health::Health, stored::Stored},
     model::{Action, Buckets, Charge, Status, Visit, decide},
 };
 
@@ -38,16 +38,28 @@ impl<'a> Report<'a> {
 /// Hands out the answers of one round trip.
 pub(super) struct Answers<'a> {
     target: &'a Target,
+    /// `None` on a connection that was given up, whose replies may be out of date.
+    health: Option<&'a Health>,
     now: Instant,
     /// They give back what was charged to spends that had already failed for lateness.
-    pub(super) refunds: Vec<Job>,
+    refunds: Vec<Job>,
     /// An error means that the connection is of no more use.
     pub(super) outcome: Result<(), StoreError>,
 }
 
 impl<'a> Answers<'a> {
     pub(super) fn new(target: &'a Target, now: Instant) -> Self {
-        Self { target, now, refunds: Vec::new(), outcome: Ok(()) }
+        Self { health: Some(&target.health), ..Self::after_giving_up(target, now) }
+    }
+
+    pub(super) fn after_giving_up(target: &'a Target, now: Instant) -> Self {
+        Self { target, health: None, now, refunds: Vec::new(), outcome: Ok(()) }
+    }
+
+    /// As many as one batch can carry, while there are any.
+    pub(super) fn take_refunds(&mut self) -> Option<Vec<Job>> {
+        let last_batch = self.refunds.len().saturating_sub(MAX_BATCH);
+        (!self.refunds.is_empty()).then(|| self.refunds.split_off(last_batch))
     }
 
     /// Returns the jobs that the script did not run, and wants with one key in each call.
@@ -61,7 +73,7 @@ impl<'a> Answers<'a> {
             }
             return Vec::new();
         };
-        self.target.health.answered(report.wrote);
+        self.health.inspect(|health| health.answered(report.wrote));
         let (singles, group) = report.values.split_at(report.values.len() - call.group_keys.len());
         self.deliver_singles(call.singles, singles, report.now);
         match group.first() {
@@ -129,14 +141,10 @@ impl<'a> Answers<'a> {
         }
     }
 
-    /// A spend that failed closed was not served, so it gets back what a refused one would. A hold
-    /// needs no refund, since the next note on its lease leaves it out.
+    /// The request went on as if the store had failed, so the spend gets back what a refused one
+    /// would. A hold needs no refund, since the next note on its lease leaves it out.
     #[cold]
     fn refund_late(&mut self, charges: Vec<Charge>) {
-        let as_failed = |charge: &Charge| Charge { status: Status::Failed, ..*charge };
-        if !charges.iter().any(|charge| as_failed(charge).is_unavailable()) {
-            return;
-        }
         let deadline = self.now + self.target.setup.deadline;
         for mut charge in charges {
             if charge.holds_tokens() && !charge.is_flood() && !charge.limiter.is_concurrent() {
@@ -149,11 +157,11 @@ impl<'a> Answers<'a> {
     /// The answer for a key that got an error, or a value that cannot be read.
     #[cold]
     fn failure(&mut self, key: &Key, reply: &Value) -> Reply {
-        let Target { setup, address, health } = self.target;
+        let (Target { setup, address, .. }, health) = (self.target, self.health);
         let bad_value = |detail| {
             let name = &mut String::new();
             let error = StoreError::of_bad_value(wire::key_name(&setup.prefix, key, name), detail);
-            health.damaged(&error);
+            health.inspect(|health| health.damaged(&error));
             Reply::Done(Err(error))
         };
         let Value::ServerError(error) = reply else {
@@ -168,7 +176,7 @@ impl<'a> Answers<'a> {
             }
             _ => {
                 let trouble = StoreError::of_redis(&error.clone().into());
-                health.failed(&trouble);
+                health.inspect(|health| health.failed(&trouble));
                 // After a failover the same name may lead to the new primary.
                 if trouble.kind == Kind::ReadOnly {
                     self.outcome = Err(trouble.clone());

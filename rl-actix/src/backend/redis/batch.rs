@@ -63,9 +63,17 @@ impl Job {
     pub(super) fn fail(self, error: &StoreError) {
         self.answer(Reply::Done(Err(error.clone())));
     }
+
+    /// Fails it, so that any answer from now on is a late one.
+    pub(super) fn give_up(&mut self, error: &StoreError, now: Instant) {
+        let reply = std::mem::replace(&mut self.reply, oneshot::channel().0);
+        let _ = reply.send(Reply::Done(Err(error.clone())));
+        self.deadline = now;
+    }
 }
 
 /// Where a batch goes.
+#[derive(Clone)]
 pub(super) struct Target {
     pub(super) setup: Arc<Setup>,
     pub(super) address: Address,
@@ -130,6 +138,10 @@ impl Call {
 
     pub(super) fn into_jobs(self) -> impl Iterator<Item = Job> {
         self.singles.into_iter().chain(self.group)
+    }
+
+    pub(super) fn jobs_mut(&mut self) -> impl Iterator<Item = &mut Job> {
+        self.singles.iter_mut().chain(&mut self.group)
     }
 
     fn is_asking(&self) -> bool {

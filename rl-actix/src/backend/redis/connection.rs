@@ -6,14 +6,13 @@ use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesOrder
 use redis::{Pipeline, RedisResult, Value};
 use tokio::{
     select,
-    time::{Instant, sleep_until},
+    time::{Instant, sleep_until, timeout},
 };
 
 use super::{
     answers::Answers,
     batch::{Call, Job, Target},
     client::Client,
-    encoding::MAX_BATCH,
     link::{Queue, too_busy},
     pace::{Pace, Room, Sent},
     proof::{Proof, is_cross_slot},
@@ -22,6 +21,8 @@ use crate::{StoreError, backend::series};
 
 /// How often an idle connection checks that its server is still a primary.
 const CHECK_EVERY: Duration = Duration::from_secs(1);
+/// How long a connection that was given up stays open for the replies that it still owes.
+const LATE_REPLIES_READ_FOR: Duration = Duration::from_secs(10);
 
 /// Why a connection is over.
 pub(super) enum End {
@@ -41,6 +42,17 @@ enum Flight {
     Batch(Vec<Call>, Sent),
 }
 
+impl Flight {
+    fn calls(&mut self) -> &mut [Call] {
+        match self {
+            Self::Proof => &mut [],
+            Self::Batch(calls, _) => calls,
+        }
+    }
+}
+
+type Replies = FuturesOrdered<BoxFuture<'static, RedisResult<Vec<Value>>>>;
+
 pub(super) struct Connection<'a> {
     target: &'a Target,
     client: Client,
@@ -48,7 +60,7 @@ pub(super) struct Connection<'a> {
     proof: Proof,
     /// Oldest first, each with its reply in `replies`.
     flights: VecDeque<Flight>,
-    replies: FuturesOrdered<BoxFuture<'static, RedisResult<Vec<Value>>>>,
+    replies: Replies,
     /// Since when a reply has been due, and none has come.
     silent_since: Instant,
     has_served: bool,
@@ -75,10 +87,12 @@ impl<'a> Connection<'a> {
         queue.state.limit.store(usize::MAX, Relaxed);
         if let End::Failed(trouble) = &end {
             // Redis may have run them, so they are never sent again.
-            for flight in self.flights {
-                let Flight::Batch(calls, _) = flight else { continue };
-                calls.into_iter().flat_map(Call::into_jobs).for_each(|job| job.fail(trouble));
-            }
+            let now = Instant::now();
+            let jobs = self.flights.iter_mut().flat_map(Flight::calls).flat_map(Call::jobs_mut);
+            jobs.for_each(|job| job.give_up(trouble, now));
+            let Self { target, client, flights, replies, .. } = self;
+            let refunds = refund_late_spends(target.clone(), client, flights, replies);
+            tokio::spawn(timeout(LATE_REPLIES_READ_FOR, refunds));
         }
         end
     }
@@ -221,11 +235,39 @@ impl<'a> Connection<'a> {
                 reply => again.extend(Call::for_each_key(answers.deliver(call, &reply))),
             }
         }
-        while !answers.refunds.is_empty() {
-            let last_batch = answers.refunds.len().saturating_sub(MAX_BATCH);
-            again.extend(self.calls_for(answers.refunds.split_off(last_batch), now));
+        while let Some(refunds) = answers.take_refunds() {
+            again.extend(self.calls_for(refunds, now));
         }
         self.send(again, now);
         answers.outcome
+    }
+}
+
+/// A Redis that only stalled will yet run the spends that failed meanwhile. This reads their replies
+/// on the connection that was given up, and gives back what they took.
+async fn refund_late_spends(
+    target: Target,
+    mut client: Client,
+    flights: VecDeque<Flight>,
+    mut replies: Replies,
+) {
+    let mut answers = Answers::after_giving_up(&target, Instant::now());
+    for flight in flights {
+        let Some(Ok(values)) = replies.next().await else { return };
+        let Flight::Batch(calls, _) = flight else { continue };
+        let mut values = values.into_iter();
+        for call in calls {
+            let reply = call.take_reply(&mut values);
+            answers.deliver(call, &reply);
+        }
+    }
+    let mut pipeline = redis::pipe();
+    while let Some(refunds) = answers.take_refunds() {
+        Call::for_each_key(refunds)
+            .iter()
+            .for_each(|call| call.write(&target.setup, &mut pipeline));
+    }
+    if !pipeline.is_empty() {
+        let _ = client.connection.send_packed_commands(&pipeline, 0, pipeline.len()).await;
     }
 }

@@ -86,6 +86,9 @@ pub(super) fn note_boundaries(charge: &mut Charge, now: u64) {
     }
 }
 
+/// As in `lua/encoding.lua`.
+const CHARGE_SIZE: usize = 67;
+
 /// The fields of `CHARGE` in `lua/encoding.lua`, and then its terms.
 fn encode_charge(charge: &Charge, bytes: &mut Vec<u8>) {
     let exact = |number: u64| (number as f64).to_le_bytes();
@@ -102,7 +105,8 @@ fn encode_charge(charge: &Charge, bytes: &mut Vec<u8>) {
         _ => &[],
     };
     let numbers = [limiter.limit, limiter.span, charge.amount, charge.need, limiter.refill];
-    let mut fields = [VERSION; 67];
+    let mut fields = [0; CHARGE_SIZE];
+    fields[0] = VERSION;
     fields[1..5].copy_from_slice(&limiter.id.to_le_bytes());
     fields[5..45].copy_from_slice(numbers.map(exact).as_flattened());
     fields[45..47].copy_from_slice(&[limiter.algorithm as u8, charge.action as u8]);
