@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{
     columns::{Changes, LockedRow},
     connection::Connection,
-    queue::Spend,
+    queue::{Inbox, Spend},
 };
 use crate::{
     Key, Limiter, StoreError, StoreErrorKind as Kind,
@@ -19,11 +19,9 @@ use crate::{
 /// row without touching an index.
 const EXPIRY_STEP: u64 = 10 * SECOND;
 
-/// Answers the spends. If it fails before a write is sent, it leaves them as they were.
-pub(super) async fn decide(
-    connection: &Connection,
-    spends: &mut Vec<Spend>,
-) -> Result<(), StoreError> {
+/// Answers the spends in hand. If it fails before a write is sent, it leaves them as they were.
+pub(super) async fn decide(connection: &Connection, inbox: &mut Inbox) -> Result<(), StoreError> {
+    let spends = &mut inbox.spends;
     drop_late(connection, spends);
     let (mut rows, names, limiters) = Rows::named_by(spends);
     let locked = connection.lock(&names).await?;
@@ -44,6 +42,7 @@ pub(super) async fn decide(
     }
 
     let outcome = connection.commit(&rows.changes(&found, now)).await;
+    inbox.expect_more_after(decided.len());
     for Spend { charges, reply, .. } in decided {
         let _ = reply.send(outcome.clone().map(|()| charges));
     }

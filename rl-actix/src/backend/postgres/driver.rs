@@ -121,7 +121,8 @@ impl Driver {
             return Ok(());
         }
         let started = Instant::now();
-        if let Err(trouble) = batch::decide(connection, spends).await {
+        if let Err(trouble) = batch::decide(connection, &mut self.inbox).await {
+            let spends = &mut self.inbox.spends;
             unless_busy(trouble.clone())?;
             self.locked.suspect(spends);
             // If it was for single rows, the other spends go in the next batch.

@@ -6,11 +6,12 @@ use std::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 use tokio::{
     sync::{mpsc, oneshot},
-    time::Instant,
+    time::{Instant, timeout_at},
 };
 use tokio_postgres::Row;
 
@@ -20,6 +21,10 @@ use crate::{StoreError, StoreErrorKind as Kind, model::Charge};
 const MAX_QUEUED: usize = 16_384;
 /// The most spends that are taken from the queue for one transaction.
 const MAX_BATCH: usize = 1_024;
+/// A transaction with this many spends shows that the store is busy.
+const BUSY_BATCH: usize = 32;
+/// The longest that a busy store waits for more spends to share its next transaction.
+const GATHER_FOR: Duration = Duration::from_millis(1);
 
 /// A send fails only if whoever asked has stopped waiting.
 pub(super) type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
@@ -60,6 +65,8 @@ pub(super) struct Queue {
 pub(super) struct Inbox {
     receiver: mpsc::Receiver<Job>,
     limit: Arc<AtomicUsize>,
+    /// How many spends the next transaction waits for, and until when.
+    awaited: Option<(usize, Instant)>,
     pub(super) spends: Vec<Spend>,
     pub(super) statements: VecDeque<(Statement, Reply<Vec<Row>>)>,
 }
@@ -69,7 +76,8 @@ impl Queue {
         let (sender, receiver) = mpsc::channel(MAX_QUEUED);
         let limit = Arc::new(AtomicUsize::new(MAX_QUEUED));
         let (spends, statements) = Default::default();
-        (Self { sender, limit: limit.clone() }, Inbox { receiver, limit, spends, statements })
+        let inbox = Inbox { receiver, limit: limit.clone(), awaited: None, spends, statements };
+        (Self { sender, limit }, inbox)
     }
 
     pub(super) fn send(&self, job: Job) -> Result<(), StoreError> {
@@ -87,6 +95,14 @@ impl Inbox {
     /// Takes in hand what has gathered, and waits if that is nothing. `None` once the store has
     /// been dropped.
     pub(super) async fn receive(&mut self) -> Option<()> {
+        if let Some((count, until)) = self.awaited {
+            while self.spends.len() < count
+                && let Ok(job) = timeout_at(until, self.receiver.recv()).await
+            {
+                self.take(job?);
+            }
+            self.awaited = None;
+        }
         if self.spends.is_empty() && self.statements.is_empty() {
             let first = self.receiver.recv().await?;
             self.take(first);
@@ -97,6 +113,16 @@ impl Inbox {
             self.take(job);
         }
         Some(())
+    }
+
+    /// This many spends are about to be answered. An answer often leads to another spend, such as
+    /// the handler's after the middleware's. A busy store waits a moment for those, since one large
+    /// transaction costs the database less than two small ones.
+    pub(super) fn expect_more_after(&mut self, answered: usize) {
+        if answered >= BUSY_BATCH {
+            let count = MAX_BATCH.min(self.receiver.len() + answered);
+            self.awaited = Some((count, Instant::now() + GATHER_FOR));
+        }
     }
 
     fn take(&mut self, job: Job) {
