@@ -18,16 +18,18 @@ use crate::{
     report::{median, ratio, row, table},
 };
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 7;
 const LENGTH: Duration = Duration::from_secs(3);
 const MILLISECOND: Duration = Duration::from_millis(1);
 
 const WINDOW: Limiter = window("window", HOUR);
-/// No token returns during a run, so the buckets show what was charged. Its debts are too large for
-/// the script's fast path, which one thread could not offer twice over.
+/// No token returns during a run, so the buckets show what was charged.
 const BUCKET: Limiter =
     Limiter::token_bucket("bucket", PLENTY as u64, 10_000, Duration::from_hours(366 * 24));
 const COST: u64 = 100;
+/// Each caller starts a round having spent this. So large a debt needs the script's long
+/// multiplication, which makes every spend costly enough for one thread to overload Redis.
+const FIRST_DEBT: u64 = 10 * COST;
 
 const fn window(name: &'static str, length: Duration) -> Limiter {
     Limiter::sliding_window(name, PLENTY as u64, length)
@@ -96,7 +98,8 @@ fn report(name: &str, rounds: &[Round], capacities: Option<&[f64]>) {
 /// Decisions a second when 512 tasks each ask again as soon as they are answered.
 async fn capacity(redis: &Redis) -> f64 {
     const TASKS: u32 = 512;
-    let store = connected(Store::redis(redis.url()).prefix("capacity")).await;
+    start_afresh(redis, BUCKET).await;
+    let store = connected(Store::redis(redis.url())).await;
     let start = Instant::now();
     let task = |first: u32| {
         let store = store.clone();
@@ -111,6 +114,15 @@ async fn capacity(redis: &Redis) -> f64 {
     };
     let decided: u32 = join_all((0..TASKS).map(task)).await.into_iter().map(Result::unwrap).sum();
     f64::from(decided) / start.elapsed().as_secs_f64()
+}
+
+/// Empties Redis, and gives each caller its first debt. Returns a store that waits patiently.
+async fn start_afresh(redis: &Redis, limiter: Limiter) -> Store {
+    redis.command::<()>(&["FLUSHALL"]);
+    let store = Store::redis(redis.url()).deadline(MINUTE).await.unwrap();
+    let spends = (0..CALLERS).map(|caller| store.acquire(limiter, caller, FIRST_DEBT));
+    assert!(join_all(spends).await.into_iter().all(|spend| spend.unwrap().allowed()));
+    store
 }
 
 async fn connected(options: RedisOptions) -> Store {
@@ -136,7 +148,7 @@ struct Outcomes {
 
 /// Starts spends at `rate`, whether or not the earlier ones have been answered.
 async fn offer(redis: &Redis, url: &str, limiter: Limiter, rate: f64) -> Round {
-    redis.command::<()>(&["FLUSHALL"]);
+    let reader = start_afresh(redis, limiter).await;
     let store = connected(Store::redis(url)).await;
     let outcomes = Rc::new(RefCell::new(Outcomes::default()));
     let (cpu_before, start, mut offered) = (redis.cpu_seconds(), Instant::now(), 0);
@@ -154,9 +166,9 @@ async fn offer(redis: &Redis, url: &str, limiter: Limiter, rate: f64) -> Round {
 
     // Any call that is still in flight runs before the counts are read.
     rt::time::sleep(500 * MILLISECOND).await;
-    let reader = Store::redis(redis.url()).deadline(MINUTE).await.unwrap();
     let peeks = join_all((0..CALLERS).map(|caller| reader.peek(limiter, caller))).await;
-    let charged: u64 = peeks.into_iter().map(|peek| peek.unwrap().used() / COST).sum();
+    let spent = peeks.into_iter().map(|peek| peek.unwrap().used() - FIRST_DEBT);
+    let charged = spent.sum::<u64>() / COST;
     let Outcomes { millis, first_and_last, failed, failed_at_once } = outcomes.take();
     let (first, last) = first_and_last.expect("no spend was decided");
     Round {
