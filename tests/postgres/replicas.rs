@@ -91,6 +91,16 @@ async fn spends_that_arrive_together_share_transactions() {
     assert_eq!(counts, "2001|t");
 }
 
+#[actix_web::test]
+async fn a_lone_spend_after_a_crowd_does_not_wait_for_another_crowd() {
+    let postgres = Postgres::start();
+    let store = store_on(&postgres.url()).await;
+    for round in 1..=5 {
+        join_all((0..200).map(|key| spend(&store, key))).await;
+        assert_eq!(spend(&store, "lone").await, round);
+    }
+}
+
 /// If the rows that exist were locked first, this could deadlock with a replica that has the new one.
 #[actix_web::test]
 async fn a_new_row_is_locked_in_its_turn_among_the_old() {

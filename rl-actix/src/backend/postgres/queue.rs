@@ -97,9 +97,9 @@ impl Inbox {
     pub(super) async fn receive(&mut self) -> Option<()> {
         if let Some((count, until)) = self.awaited {
             while self.spends.len() < count
-                && let Ok(job) = timeout_at(until, self.receiver.recv()).await
+                && let Ok(Some(job)) = timeout_at(until, self.receiver.recv()).await
             {
-                self.take(job?);
+                self.take(job);
             }
             self.awaited = None;
         }
