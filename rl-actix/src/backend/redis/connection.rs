@@ -6,7 +6,7 @@ use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesOrder
 use redis::{Pipeline, RedisResult, Value};
 use tokio::{
     select,
-    time::{Instant, sleep_until, timeout},
+    time::{Instant, sleep_until, timeout, timeout_at},
 };
 
 use super::{
@@ -91,8 +91,7 @@ impl<'a> Connection<'a> {
             let jobs = self.flights.iter_mut().flat_map(Flight::calls).flat_map(Call::jobs_mut);
             jobs.for_each(|job| job.give_up(trouble, now));
             let Self { target, client, flights, replies, .. } = self;
-            let refunds = refund_late_spends(target.clone(), client, flights, replies);
-            tokio::spawn(timeout(LATE_REPLIES_READ_FOR, refunds));
+            tokio::spawn(refund_late_spends(target.clone(), client, flights, replies));
         }
         end
     }
@@ -127,7 +126,11 @@ impl<'a> Connection<'a> {
             select! {
                 biased;
                 Some(replies) = self.replies.next() => {
-                    let replies = replies.map_err(|error| StoreError::of_redis(&error));
+                    let replies = replies.map_err(|error| {
+                        // Its flight stays, so later replies would be taken for the wrong flights'.
+                        self.replies = Replies::new();
+                        StoreError::of_redis(&error)
+                    });
                     if let Err(trouble) = replies.and_then(|replies| self.receive(replies)) {
                         return End::Failed(trouble);
                     }
@@ -252,8 +255,9 @@ async fn refund_late_spends(
     mut replies: Replies,
 ) {
     let mut answers = Answers::after_giving_up(&target, Instant::now());
+    let until = Instant::now() + LATE_REPLIES_READ_FOR;
     for flight in flights {
-        let Some(Ok(values)) = replies.next().await else { return };
+        let Ok(Some(Ok(values))) = timeout_at(until, replies.next()).await else { break };
         let Flight::Batch(calls, _) = flight else { continue };
         let mut values = values.into_iter();
         for call in calls {
@@ -268,6 +272,7 @@ async fn refund_late_spends(
             .for_each(|call| call.write(&target.setup, &mut pipeline));
     }
     if !pipeline.is_empty() {
-        let _ = client.connection.send_packed_commands(&pipeline, 0, pipeline.len()).await;
+        let sent = client.connection.send_packed_commands(&pipeline, 0, pipeline.len());
+        let _ = timeout(LATE_REPLIES_READ_FOR, sent).await;
     }
 }
