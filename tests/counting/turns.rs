@@ -4,6 +4,7 @@ use std::{pin::pin, time::Duration};
 
 use futures_util::{StreamExt, future::join, stream::FuturesUnordered};
 use rl_actix::{Caller, KeyBy, Limiter, RateLimited, Store};
+use serde_json::json;
 
 use crate::{
     harness::*,
@@ -14,6 +15,7 @@ on_every_store!(
     a_large_call_is_served_in_its_turn,
     one_who_cannot_outwait_the_queue_is_told_when_it_moves,
     a_waiter_refused_elsewhere_gives_up_its_place,
+    a_refusal_does_not_name_a_limiter_whose_queue_is_about_to_move,
     no_caller_takes_every_seat_at_a_shared_bucket,
     tokens_that_come_back_early_serve_the_whole_queue,
     a_turn_at_one_bucket_does_not_pass_an_older_queue_at_another,
@@ -89,6 +91,21 @@ async fn a_waiter_refused_elsewhere_gives_up_its_place(backend: Backend) {
     }
     backend.clock.advance(MINUTE);
     assert_eq!(ann.await.status, 200);
+}
+
+async fn a_refusal_does_not_name_a_limiter_whose_queue_is_about_to_move(backend: Backend) {
+    let store = backend.store().await;
+    let site = site(by_address(&store, [TOKENS, OWN]).max_wait(10 * SECOND), |_| {}).await;
+    store.acquire(OWN, CALLER, 1).await.unwrap();
+    assert!(is_served(&store, 500, MINUTE).await);
+    let mut waiter = pin!(is_served(&store, 50, MINUTE));
+    assert_eq!(until_idle(&store, &mut waiter).await, None);
+    // The waiter's tokens are then there, but it has not woken to take them.
+    backend.clock.advance(2 * SECOND);
+    let refused = site.get("/").await;
+    assert_eq!((refused.status, refused.retry_after()), (429, Some(58)));
+    assert_eq!(refused.json()["violated-policies"], json!(["own"]));
+    assert!(waiter.await);
 }
 
 async fn a_turn_at_one_bucket_does_not_pass_an_older_queue_at_another(backend: Backend) {
