@@ -61,7 +61,7 @@ async fn each_keeps_the_others_buckets_whole(url: &str) {
     let (mut old, new) = (Released::start(url), open(url, &clock).await.unwrap());
     let (memory, mut random) = (Store::memory().clock(&clock).await, fastrand::Rng::with_seed(15));
     let (mut time, mut refused, mut longest_ban) = (0, 0, Duration::ZERO);
-    for step in 0..4_000 {
+    for step in 0..6_000 {
         let pause = if random.u8(..) == 0 { random.u64(..6 * 86_400) } else { random.u64(..3) };
         // Uneven, as real times are. docs/formats.md says why that matters to a token bucket.
         let pause = pause * 1_000_000 + random.u64(..1_000);
@@ -87,7 +87,7 @@ async fn each_keeps_the_others_buckets_whole(url: &str) {
         refused += usize::from(answer.starts_with("false"));
     }
     assert!(
-        (100..3_200).contains(&refused) && longest_ban > 4 * MINUTE,
+        (200..3_200).contains(&refused) && longest_ban > 4 * MINUTE,
         "{refused} {longest_ban:?}"
     );
 }
