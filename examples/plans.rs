@@ -127,8 +127,9 @@ fn with_plan(customer: Customer) -> Caller {
     }
 }
 
+// The middleware's `refund_if` gives back only its own limiters' tokens, so a price needs one too.
 #[get("/report")]
-#[rate_limited(credits, cost = 5)]
+#[rate_limited(credits, cost = 5, refund_if = |status| status.is_server_error())]
 async fn report() -> &'static str {
     "a sunny year\n"
 }
