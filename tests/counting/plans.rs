@@ -20,6 +20,7 @@ on_every_store!(
     a_global_cap_holds_under_concurrent_load,
     a_callers_lower_limit_applies_to_a_global_cap,
     a_temporary_limit_of_zero_stops_a_soft_plan,
+    settings_that_enforce_a_limiter_leave_a_soft_plan_soft,
 );
 
 const MONTHLY: Limiter = Limiter::calendar("monthly", 1, Period::Month);
@@ -157,6 +158,20 @@ async fn a_temporary_limit_of_zero_stops_a_soft_plan(backend: Backend) {
     assert_eq!(site.served("/", 4).await, 0);
     backend.clock.advance(HOUR);
     assert_eq!(site.served("/", 4).await, 4);
+}
+
+async fn settings_that_enforce_a_limiter_leave_a_soft_plan_soft(backend: Backend) {
+    for (name, declared) in [("hard", MONTHLY), ("soft", MONTHLY.soft())] {
+        let store = backend.store().await;
+        let plan = KeyBy::caller(async move |request| {
+            let caller = Caller::new((name, request.path()));
+            Ok(if request.path() == "/metered" { caller.soft(declared) } else { caller })
+        });
+        let site = site(RateLimited::new(&store, [declared], plan), |_| {}).await;
+        let enforced = Settings::new().limiter("monthly", LimiterSettings::new().soft(false));
+        store.reconfigure(enforced).unwrap();
+        assert_eq!((site.served("/metered", 4).await, site.served("/free", 4).await), (4, 1));
+    }
 }
 
 #[actix_web::test]

@@ -170,6 +170,19 @@ async fn a_caller_can_be_opened_while_the_apps_lookup_fails() {
 }
 
 #[actix_web::test]
+async fn a_soft_plan_is_not_called_refused_once_settings_enforce_its_limiter() {
+    let store = Store::memory().await;
+    let app = replica(&store).await;
+    let spend =
+        async || store.acquire_all([MONTH.soft()], Caller::new("acme").soft(MONTH), 10).await;
+    assert!(spend().await.unwrap().allowed());
+    make(&app, "edit-limiter", json!({ "limiter": "month", "settings": { "soft": false } })).await;
+    assert!(spend().await.unwrap().allowed());
+    let month = row(&app, "acme", "month").await;
+    assert_eq!(json!([month["used"], month["refuses"]]), json!([20, null]));
+}
+
+#[actix_web::test]
 async fn a_limiter_is_not_listed_with_what_its_first_caller_had_of_its_own() {
     const RATE: Limiter = Limiter::token_bucket("rate", 60, 60, MINUTE);
     let clock = rl_actix::TestClock::new();

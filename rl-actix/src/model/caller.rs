@@ -73,6 +73,7 @@ impl Caller {
     }
 
     /// Makes `limiter` [`soft`](Limiter::soft) for this caller, as for a plan that pays for overage.
+    /// That takes priority over `soft = false` in live settings.
     ///
     /// # Panics
     /// On a ban.
@@ -179,7 +180,10 @@ impl Caller {
                 (Own::Refill(refill), _) if !limiter.own_refill => {
                     *limiter = limiter.with_refill(refill);
                 }
-                (Own::Soft, _) if !limiter.soft => (limiter.soft, limiter.own_soft) = (true, true),
+                (Own::Soft, _) => {
+                    limiter.soft_for_others.get_or_insert(limiter.soft);
+                    limiter.soft = true;
+                }
                 (Own::Key(Some(key)), _) if self.key.is_some() => charge.key = key,
                 (Own::Key(None), _) => skip(charge),
                 (Own::Anchor(own), Terms::Calendar { anchor, .. }) => *anchor = own,

@@ -155,7 +155,7 @@ impl Limiter {
             }
             Terms::None | Terms::Ban { .. } => {}
         }
-        let soft = self.soft && !self.own_soft;
-        Self { soft, own_refill: false, own_soft: false, own_zone: false, ..self }
+        let soft = self.soft_for_others.unwrap_or(self.soft);
+        Self { soft, own_refill: false, soft_for_others: None, own_zone: false, ..self }
     }
 }

@@ -196,7 +196,12 @@ impl Books {
 
     pub(super) fn terms(&self, id: JobId, spec: &Spec) -> Terms {
         let Running { job, settings, .. } = &self.running[&id];
-        settings.terms(spec, spec.key(job.caller), self.app.plan_of(job, spec), self.now)
+        let (mut spec, mut plan) = (*spec, self.app.plan_of(job, spec).copied());
+        // With no `Caller`, a soft plan is given as `Limiter::soft`. That is a declaration.
+        if let Some(plan) = plan.as_mut().filter(|_| !job.takes_caller()) {
+            spec.soft |= std::mem::take(&mut plan.soft);
+        }
+        settings.terms(&spec, spec.key(job.caller), plan.as_ref(), self.now)
     }
 
     pub(super) fn bucket(&mut self, id: BucketId, spec: &Spec) -> &mut Bucket {

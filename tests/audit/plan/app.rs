@@ -5,7 +5,7 @@ use fastrand::Rng;
 use super::{
     Mix, SECOND, Time,
     catalog::{self, Key, Kind, Owner, Spec},
-    events::{Action, Job},
+    events::Job,
     features::{Feature, Features},
     one_in, pick,
 };
@@ -125,12 +125,7 @@ impl App {
 
     /// A plan reaches a global cap only through a `Caller`, which a call on one key does not take.
     pub fn plan_of(&self, job: &Job, spec: &Spec) -> Option<&CallerPlan> {
-        let takes_caller = match &job.action {
-            Action::Request(_) | Action::Reserve(_) => true,
-            Action::Acquire { limiters, .. } => limiters.len() > 1,
-            _ => false,
-        };
-        self.plan(job.caller, spec).filter(|_| takes_caller || spec.owner != Owner::Everyone)
+        self.plan(job.caller, spec).filter(|_| job.takes_caller() || spec.owner != Owner::Everyone)
     }
 
     /// The limiters that no rule set has, so that a request spends each limiter in one place.

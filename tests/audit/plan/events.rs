@@ -44,6 +44,17 @@ pub struct Job {
     pub cancel: Option<Cancel>,
 }
 
+impl Job {
+    /// A call on one key takes no `Caller`, so it gives a plan as modifiers of the limiter.
+    pub fn takes_caller(&self) -> bool {
+        match &self.action {
+            Action::Request(_) | Action::Reserve(_) => true,
+            Action::Acquire { limiters, .. } => limiters.len() > 1,
+            _ => false,
+        }
+    }
+}
+
 /// Where a job is dropped. The number counts its polls, so each await point has one.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cancel {

@@ -167,7 +167,13 @@ impl Script<'_> {
         ];
         if !spec.is_ban() {
             let limit = Change::Limit(self.rng.u64(1..=2 * spec.limit));
-            changes.extend([limit, limit, Change::Limit(0), Change::Soft(!spec.soft)]);
+            changes.extend([
+                limit,
+                limit,
+                Change::Limit(0),
+                Change::Soft(true),
+                Change::Soft(false),
+            ]);
             // Halving would change a caller's own refill, and the books keep one rate for each bucket.
             let has_own_refill =
                 self.app.plans.iter().any(|it| it.spec == spec && it.refill.is_some());

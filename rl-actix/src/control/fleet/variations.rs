@@ -39,8 +39,9 @@ impl Variation {
     }
 }
 
-/// A limiter's id, whether the limit is a caller's own, whether it is soft, and a floor.
-type Form = (u32, bool, bool, u64);
+/// A limiter's id, whether the limit is a caller's own, whether it is soft for that caller and for
+/// others, and a floor.
+type Form = (u32, bool, bool, Option<bool>, u64);
 
 #[derive(Default)]
 pub(super) struct Variations {
@@ -68,7 +69,8 @@ impl Control {
             return;
         }
         let floor = if is_floor { charge.amount } else { 0 };
-        let (form, is_new) = ((limiter.id, is_own(limiter), limiter.soft, floor), Cell::new(false));
+        let form = (limiter.id, is_own(limiter), limiter.soft, limiter.soft_for_others, floor);
+        let is_new = Cell::new(false);
         let add = || {
             is_new.set(true);
             form

@@ -54,9 +54,10 @@ pub struct Limiter {
     pub(crate) own_limit: bool,
     /// The same, for the refill.
     pub(crate) own_refill: bool,
-    /// The limiter is soft only because its [`Caller`](super::Caller) says so.
-    pub(crate) own_soft: bool,
-    /// The same, for the zone.
+    /// If its [`Caller`](super::Caller) has made the limiter soft: whether it is so for other callers.
+    /// Live settings then change only this.
+    pub(crate) soft_for_others: Option<bool>,
+    /// The zone is its `Caller`'s, and not the declared one.
     pub(crate) own_zone: bool,
 }
 

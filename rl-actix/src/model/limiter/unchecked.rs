@@ -29,7 +29,7 @@ impl Unchecked {
             soft: false,
             own_limit: false,
             own_refill: false,
-            own_soft: false,
+            soft_for_others: None,
             own_zone: false,
         })
     }

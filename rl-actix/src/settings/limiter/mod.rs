@@ -149,7 +149,8 @@ impl LimiterSettings {
         self
     }
 
-    /// Makes the limiter [soft](Limiter::soft), or enforces one declared so. Usage is kept.
+    /// Makes the limiter [soft](Limiter::soft), or enforces one declared so. Usage is kept. A caller
+    /// whose [own plan is soft](crate::Caller::soft) stays so.
     pub fn soft(mut self, soft: bool) -> Self {
         self.soft = Some(soft);
         self
@@ -289,8 +290,8 @@ impl LimiterSettings {
             *first = self.first_ban.map_or(*first, |span| span.0);
             *longest =
                 self.doubling_to.map(|span| span.0).or(declared_cap).unwrap_or(0).max(*first);
-        } else {
-            limiter.soft = self.soft.unwrap_or(limiter.soft);
+        } else if let Some(soft) = self.soft {
+            *limiter.soft_for_others.as_mut().unwrap_or(&mut limiter.soft) = soft;
         }
         limiter.hidden = self.hidden.unwrap_or(limiter.hidden);
         limiter.on_failure = self.on_failure.map_or(limiter.on_failure, Into::into);
