@@ -60,6 +60,11 @@ impl Books {
         terms.enabled && !(spec.is_ban() && terms.shadow)
     }
 
+    pub fn may_be_reset(&self, spec: &Spec, caller: usize) -> bool {
+        let bucket = self.buckets.get(&BucketId::of(spec, caller));
+        bucket.is_some_and(|bucket| bucket.entries.iter().any(|entry| entry.may_be_reset))
+    }
+
     pub fn object_to_hang(&mut self, id: JobId) {
         let about = self.touched[id].last().copied();
         self.object(

@@ -120,7 +120,15 @@ impl Driver<'_> {
         for spec in app.every_limiter().into_iter().chain(app.outer.by_published_rule) {
             let callers = (0..app.callers).filter(|&it| it == 0 || spec.key(it) != spec.key(0));
             let is_shown = self.reader.is_some() || books.is_enforced(spec);
-            buckets.extend(callers.filter(|_| is_shown).map(|caller| (spec, caller)));
+            for caller in callers.filter(|_| is_shown) {
+                // A token bucket that was reset may not record its refill, so its reader gives that.
+                let refill = app.plan(caller, spec).and_then(|plan| plan.refill);
+                let limiter = match refill.filter(|_| books.may_be_reset(spec, caller)) {
+                    Some(refill) => spec.plain_limiter().with_refill(refill),
+                    None => spec.plain_limiter(),
+                };
+                buckets.push((spec, caller, limiter));
+            }
         }
         drop(books);
         let reader = self.reader.as_ref().unwrap_or(&self.replicas[0]);
@@ -128,8 +136,8 @@ impl Driver<'_> {
             let buckets = buckets.clone();
             reader.ask(async move |store| {
                 let store = &store;
-                let reads = buckets.into_iter().map(async |(spec, caller)| {
-                    let read = store.peek(spec.plain_limiter(), spec.key(caller)).await;
+                let reads = buckets.into_iter().map(async |(spec, caller, limiter)| {
+                    let read = store.peek(limiter, spec.key(caller)).await;
                     read.map(|it| Count { spec, caller, used: it.used(), is_banned: !it.allowed() })
                 });
                 try_join_all(reads).await.ok()
