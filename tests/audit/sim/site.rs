@@ -60,7 +60,8 @@ impl Site {
             }
             Backend::Postgres | Backend::PgBouncer => {
                 let server = Postgres::start();
-                let pool = (backend == Backend::PgBouncer).then(|| PgBouncer::start(&server));
+                let pool =
+                    (backend == Backend::PgBouncer).then(|| PgBouncer::start(&server).supervised());
                 let port = pool.as_ref().map_or(server.port(), PgBouncer::port);
                 (before(port), Servers::Postgres { _pool: pool, server })
             }

@@ -1,7 +1,10 @@
 //! A real PgBouncer, which lends a server's connections to its clients.
 
 use std::net::{Ipv4Addr, TcpStream};
-use std::process::Child;
+use std::process::{Child, Command, ExitStatus};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
 
 use crate::home::{Home, program};
 use crate::port::Port;
@@ -11,7 +14,8 @@ use crate::wait::wait_until;
 /// A pool in transaction mode, on a loopback port. It is killed on drop.
 #[derive(Debug)]
 pub struct PgBouncer {
-    process: Child,
+    /// `None` once the pool has been dropped.
+    process: Arc<Mutex<Option<Child>>>,
     port: Port,
     home: Home,
 }
@@ -37,16 +41,33 @@ impl PgBouncer {
             port.number()
         );
         home.write("pgbouncer.ini", &config);
-        let program = program("pgbouncer", ["/usr/sbin".into()].into_iter(), "pgbouncer");
-        let process = home.command(&program).arg("pgbouncer.ini").spawn().expect("run pgbouncer");
-        let mut pool = Self { process, port, home };
+        let process = command(&home).spawn().expect("run pgbouncer");
+        let pool = Self { process: Arc::new(Mutex::new(Some(process))), port, home };
         wait_until("PgBouncer to listen", || {
-            if let Some(status) = pool.process.try_wait().expect("poll PgBouncer") {
+            let status = pool.process.lock().unwrap().as_mut().and_then(exit_status);
+            if let Some(status) = status {
                 panic!("PgBouncer ended with {status}:\n{}", pool.home.log());
             }
             TcpStream::connect((Ipv4Addr::LOCALHOST, pool.port.number())).is_ok()
         });
         pool
+    }
+
+    /// Starts it again whenever it ends, as a service manager does. PgBouncer 1.18 and 1.19.0 can end if
+    /// a link is cut while they pass on a request to cancel.
+    pub fn supervised(self) -> Self {
+        let (process, mut command) = (self.process.clone(), command(&self.home));
+        thread::spawn(move || {
+            loop {
+                thread::sleep(Duration::from_millis(10));
+                let Some(process) = &mut *process.lock().unwrap() else { return };
+                if let Some(status) = exit_status(process) {
+                    println!("PgBouncer ended with {status}, and is started again");
+                    *process = command.spawn().expect("run pgbouncer");
+                }
+            }
+        });
+        self
     }
 
     /// As [`Postgres::url`], but through the pool.
@@ -62,7 +83,20 @@ impl PgBouncer {
 
 impl Drop for PgBouncer {
     fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
+        if let Some(mut process) = self.process.lock().ok().and_then(|mut it| it.take()) {
+            let _ = process.kill();
+            let _ = process.wait();
+        }
     }
+}
+
+fn command(home: &Home) -> Command {
+    let program = program("pgbouncer", ["/usr/sbin".into()].into_iter(), "pgbouncer");
+    let mut command = home.command(&program);
+    command.arg("pgbouncer.ini");
+    command
+}
+
+fn exit_status(process: &mut Child) -> Option<ExitStatus> {
+    process.try_wait().expect("poll PgBouncer")
 }
