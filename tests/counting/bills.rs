@@ -15,6 +15,7 @@ on_every_store!(
     the_last_three_periods_with_usage_are_kept,
     a_late_settlement_amends_the_period_that_was_charged,
     a_job_with_no_anchor_keeps_the_billing_day_and_its_zone,
+    a_reset_or_refund_before_the_first_spend_does_not_set_the_billing_day,
     a_period_that_would_overlap_takes_over_the_usage,
     a_refusal_after_a_change_of_anchor_says_when_tokens_return,
     an_anchor_that_moves_by_a_moment_costs_no_quota,
@@ -133,6 +134,16 @@ async fn a_job_with_no_anchor_keeps_the_billing_day_and_its_zone(backend: Backen
     assert_eq!(job.peek(everyone, "acme").await.unwrap().used(), 2);
     backend.clock.set(at("2030-09-16"));
     assert_closed(&job, MONTH, &[("2030-08-15T04:00", "2030-09-15T04:00", 2)]).await;
+}
+
+async fn a_reset_or_refund_before_the_first_spend_does_not_set_the_billing_day(backend: Backend) {
+    let (store, soft) = (backend.store().await, MONTH.soft());
+    store.reset(soft, "reset").await.unwrap();
+    store.refund(soft, "refunded", 5).await.unwrap();
+    for key in ["reset", "refunded"] {
+        let first = store.acquire(soft.anchored(at("2029-06-15")), key, 1).await.unwrap();
+        assert_eq!(first.resets_at(), Some(at("2030-01-15")), "{key}");
+    }
 }
 
 async fn a_period_that_would_overlap_takes_over_the_usage(backend: Backend) {

@@ -92,10 +92,13 @@ impl History {
         let may_have_one = limiter.has_periods() && (now >= bucket.until || is_marked);
         let is_due = limiter.is_billed()
             || (may_have_one && others.get(id_of(limiter, REMEMBERED)).is_some());
-        if is_due { Self::load(limiter, others, now) } else { None }
+        // A reset or a refund by hand may not know the caller's anchor, so it must not set the first period.
+        let starts_one = limiter.is_billed() && !matches!(action, Action::Reset | Action::GiveBack);
+        let history = is_due.then(|| Self::load(limiter, others, now));
+        history.filter(|history| starts_one || history.remembered.is_some())
     }
 
-    fn load(limiter: &Limiter, others: &mut impl OtherBuckets, now: u64) -> Option<Self> {
+    fn load(limiter: &Limiter, others: &mut impl OtherBuckets, now: u64) -> Self {
         let mut unexpired = |number| {
             let head = others.get(id_of(limiter, number))?;
             if head.until <= now {
@@ -113,7 +116,7 @@ impl History {
         };
         let periods = (1..REMEMBERED).filter_map(&mut unexpired).map(tally).collect();
         let remembered = unexpired(REMEMBERED).map(BillingDay::read);
-        (limiter.is_billed() || remembered.is_some()).then_some(Self { periods, remembered })
+        Self { periods, remembered }
     }
 
     /// The bucket as it stands at `now`, with its period's start and end even if nothing is spent yet.

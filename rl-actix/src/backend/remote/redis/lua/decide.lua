@@ -2,7 +2,7 @@
 
 -- Redis makes a script's functions anew in every call, so these are made only when one needs them.
 local function build_decide()
-  local PEEK, REFUND, FORCE, CHECK, GIVE_BACK, TAKE_BACK, RESOLVE = 2, 3, 4, 6, 10, 11, 12
+  local PEEK, REFUND, FORCE, RESET, CHECK, GIVE_BACK, TAKE_BACK, RESOLVE = 2, 3, 4, 5, 6, 10, 11, 12
   -- For each action, by its number, the step that it takes. One that a kind lacks does nothing.
   local STEP_NAMES =
     { 'take', '', 'refund', 'take', 'reset', '', '', 'strike', 'impose', 'give_back', 'take_back', '' }
@@ -53,6 +53,7 @@ local function build_decide()
       look = steps.look, advance = steps.advance, step = not takes_nothing and steps[STEP_NAMES[action]],
       -- A peek leaves a token bucket's refill alone, but its note on a lease counts.
       only_reads = action == PEEK and algorithm ~= CONCURRENT,
+      only_gives_back = action == RESET or action == GIVE_BACK,
       is_traced = is_calendar and action == SPEND or corrects and algorithm ~= CONCURRENT,
       -- If it were sent again, it would count in the next period.
       outlasts_bucket = is_calendar and corrects,
