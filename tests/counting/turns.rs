@@ -16,6 +16,7 @@ on_every_store!(
     one_who_cannot_outwait_the_queue_is_told_when_it_moves,
     a_waiter_refused_elsewhere_gives_up_its_place,
     a_refusal_does_not_name_a_limiter_whose_queue_is_about_to_move,
+    nor_does_it_name_a_concurrency_limit_that_has_room,
     no_caller_takes_every_seat_at_a_shared_bucket,
     tokens_that_come_back_early_serve_the_whole_queue,
     a_turn_at_one_bucket_does_not_pass_an_older_queue_at_another,
@@ -106,6 +107,19 @@ async fn a_refusal_does_not_name_a_limiter_whose_queue_is_about_to_move(backend:
     assert_eq!((refused.status, refused.retry_after()), (429, Some(58)));
     assert_eq!(refused.json()["violated-policies"], json!(["own"]));
     assert!(waiter.await);
+}
+
+async fn nor_does_it_name_a_concurrency_limit_that_has_room(backend: Backend) {
+    const JOBS: Limiter = Limiter::concurrent("jobs", 4, HOUR);
+    let store = backend.store().await;
+    let site = site(by_address(&store, [JOBS, OWN]).max_wait(10 * SECOND), |_| {}).await;
+    store.acquire(OWN, CALLER, 1).await.unwrap();
+    let permit = store.hold(JOBS, CALLER, 2).await.unwrap().unwrap();
+    let mut waiter = pin!(store.wait_for_hold(JOBS, CALLER, 3, MINUTE));
+    assert!(until_idle(&store, &mut waiter).await.is_none());
+    permit.release().await.unwrap();
+    assert_eq!(site.get("/").await.json()["violated-policies"], json!(["own"]));
+    assert!(waiter.await.unwrap().is_some());
 }
 
 async fn a_turn_at_one_bucket_does_not_pass_an_older_queue_at_another(backend: Backend) {

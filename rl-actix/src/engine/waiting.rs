@@ -95,7 +95,9 @@ impl Pipeline {
             spend.charges.iter().any(Charge::refuses) && self.worth_waiting(spend).is_none();
         let least_wait = u64::from(!is_refused_anyway);
         for charge in spend.charges.iter_mut().filter(|it| it.status == Status::Decided) {
-            if let Some(ahead) = self.0.waiters.ahead_of(charge, turn) {
+            // A waiter for a hold may go at any moment, whenever its next try is.
+            let may_move_now = is_refused_anyway && charge.limiter.is_concurrent();
+            if let Some(ahead) = self.0.waiters.ahead_of(charge, turn).filter(|_| !may_move_now) {
                 let next_try = self.confirm_next_try(&ahead, charge).await;
                 charge.reading.wait =
                     charge.reading.wait.max(next_try.saturating_sub(self.now())).max(least_wait);
