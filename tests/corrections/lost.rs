@@ -91,7 +91,9 @@ async fn a_cancelled_reservation_pays_nothing(site: Site) {
     for limiter in [CREDITS, HOURLY] {
         // It is never polled again, so its answer comes and is not read.
         let mut reserving = Box::pin(store.reserve(limiter, "ann", 4_000));
+        site.relay.hold_replies(true);
         assert!(reserving.as_mut().now_or_never().is_none());
+        site.relay.hold_replies(false);
         eventually(async || (site.used(limiter, "ann").await == 4_000).then_some(())).await;
         drop(reserving);
         store.flush().await.unwrap();
