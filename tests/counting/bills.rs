@@ -16,6 +16,7 @@ on_every_store!(
     a_late_settlement_amends_the_period_that_was_charged,
     a_job_with_no_anchor_keeps_the_billing_day_and_its_zone,
     a_reset_or_refund_before_the_first_spend_does_not_set_the_billing_day,
+    a_reset_that_brings_an_anchor_sets_the_billing_day_and_keeps_the_last_period,
     a_period_that_would_overlap_takes_over_the_usage,
     a_refusal_after_a_change_of_anchor_says_when_tokens_return,
     an_anchor_that_moves_by_a_moment_costs_no_quota,
@@ -144,6 +145,20 @@ async fn a_reset_or_refund_before_the_first_spend_does_not_set_the_billing_day(b
         let first = store.acquire(soft.anchored(at("2029-06-15")), key, 1).await.unwrap();
         assert_eq!(first.resets_at(), Some(at("2030-01-15")), "{key}");
     }
+}
+
+async fn a_reset_that_brings_an_anchor_sets_the_billing_day_and_keeps_the_last_period(
+    backend: Backend,
+) {
+    let store = backend.store().await;
+    store.reset(MONTH.anchored(at("2029-06-15")), "new").await.unwrap();
+    let first = store.acquire(MONTH.soft(), "new", 1).await.unwrap();
+    assert_eq!(first.resets_at(), Some(at("2030-01-15")));
+
+    store.acquire(MONTH, "acme", 80).await.unwrap();
+    backend.clock.set(at("2030-01-10"));
+    store.reset(MONTH.anchored(at("2030-01-10")), "acme").await.unwrap();
+    assert_closed(&store, MONTH, &[("2030-01-01", "2030-01-10", 80)]).await;
 }
 
 async fn a_period_that_would_overlap_takes_over_the_usage(backend: Backend) {

@@ -92,8 +92,11 @@ impl History {
         let may_have_one = limiter.has_periods() && (now >= bucket.until || is_marked);
         let is_due = limiter.is_billed()
             || (may_have_one && others.get(id_of(limiter, REMEMBERED)).is_some());
-        // A reset or a refund by hand may not know the caller's anchor, so it must not set the first period.
-        let starts_one = limiter.is_billed() && !matches!(action, Action::Reset | Action::GiveBack);
+        // A reset or a refund by hand must not open a first period without knowing the caller's anchor.
+        let is_by_hand = matches!(action, Action::Reset | Action::GiveBack | Action::TakeBack);
+        let knows_period =
+            now < bucket.until || matches!(limiter.terms, Terms::Calendar { anchor: Some(_), .. });
+        let starts_one = limiter.is_billed() && (knows_period || !is_by_hand);
         let history = is_due.then(|| Self::load(limiter, others, now));
         history.filter(|history| starts_one || history.remembered.is_some())
     }

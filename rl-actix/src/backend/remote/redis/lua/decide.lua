@@ -53,7 +53,7 @@ local function build_decide()
       look = steps.look, advance = steps.advance, step = not takes_nothing and steps[STEP_NAMES[action]],
       -- A peek leaves a token bucket's refill alone, but its note on a lease counts.
       only_reads = action == PEEK and algorithm ~= CONCURRENT,
-      only_gives_back = action == RESET or action == GIVE_BACK,
+      is_by_hand = action == RESET or action == GIVE_BACK or action == TAKE_BACK,
       is_traced = is_calendar and action == SPEND or corrects and algorithm ~= CONCURRENT,
       -- If it were sent again, it would count in the next period.
       outlasts_bucket = is_calendar and corrects,

@@ -21,7 +21,8 @@ local function build_history(bucket_of)
   local function load(bucket, charge, caller)
     local day = unexpired(caller, charge, BILLING_DAY)
     local is_kept = day and (charge.is_billed or bucket.expires <= now or bucket.extra % 2 == 1)
-    if not (is_kept or charge.is_billed and not charge.only_gives_back) then return end
+    local knows_period = bucket.expires > now or charge.anchor > NO_ANCHOR
+    if not (is_kept or charge.is_billed and (knows_period or not charge.is_by_hand)) then return end
     local history = { periods = {}, remembers = day, anchor = NO_ANCHOR, zone = day and day.extra % 2 ^ 32 or 0 }
     if day and (day.used == 2 or day.used == 3) then
       history.anchor = min(day.at, 2 ^ 53) * (day.used == 2 and 1 or -1)
