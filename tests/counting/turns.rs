@@ -17,6 +17,7 @@ on_every_store!(
     a_waiter_refused_elsewhere_gives_up_its_place,
     a_refusal_does_not_name_a_limiter_whose_queue_is_about_to_move,
     nor_does_it_name_a_concurrency_limit_that_has_room,
+    nor_when_the_cause_is_another_limiters_queue,
     no_caller_takes_every_seat_at_a_shared_bucket,
     tokens_that_come_back_early_serve_the_whole_queue,
     a_turn_at_one_bucket_does_not_pass_an_older_queue_at_another,
@@ -71,6 +72,7 @@ async fn tokens_that_come_back_early_serve_the_whole_queue(backend: Backend) {
 
 const SHARED: Limiter = Limiter::token_bucket("shared", 1, 1, SECOND).global();
 const OWN: Limiter = Limiter::sliding_window("own", 1, MINUTE);
+const JOBS: Limiter = Limiter::concurrent("jobs", 4, HOUR);
 
 async fn by_path(store: &Store) -> impl Site + use<> {
     let who = KeyBy::caller(async |req| Ok(Caller::new(req.path())));
@@ -110,7 +112,6 @@ async fn a_refusal_does_not_name_a_limiter_whose_queue_is_about_to_move(backend:
 }
 
 async fn nor_does_it_name_a_concurrency_limit_that_has_room(backend: Backend) {
-    const JOBS: Limiter = Limiter::concurrent("jobs", 4, HOUR);
     let store = backend.store().await;
     let site = site(by_address(&store, [JOBS, OWN]).max_wait(10 * SECOND), |_| {}).await;
     store.acquire(OWN, CALLER, 1).await.unwrap();
@@ -120,6 +121,18 @@ async fn nor_does_it_name_a_concurrency_limit_that_has_room(backend: Backend) {
     permit.release().await.unwrap();
     assert_eq!(site.get("/").await.json()["violated-policies"], json!(["own"]));
     assert!(waiter.await.unwrap().is_some());
+}
+
+async fn nor_when_the_cause_is_another_limiters_queue(backend: Backend) {
+    let store = backend.store().await;
+    let site = site(by_address(&store, [JOBS, TOKENS]).max_wait(SECOND), |_| {}).await;
+    assert!(is_served(&store, 400, MINUTE).await);
+    let mut large = pin!(is_served(&store, 500, MINUTE));
+    assert_eq!(until_idle(&store, &mut large).await, None);
+    let _permit = store.hold(JOBS, CALLER, 2).await.unwrap().unwrap();
+    let mut waiter = pin!(store.wait_for_hold(JOBS, CALLER, 3, MINUTE));
+    assert!(until_idle(&store, &mut waiter).await.is_none());
+    assert_eq!(site.get("/").await.json()["violated-policies"], json!(["tokens"]));
 }
 
 async fn a_turn_at_one_bucket_does_not_pass_an_older_queue_at_another(backend: Backend) {

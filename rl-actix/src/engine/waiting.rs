@@ -90,17 +90,22 @@ impl Pipeline {
         swap(spend.charges, Action::Spend, Action::Check);
         self.decide_now(spend).await;
         swap(spend.charges, Action::Check, Action::Spend);
-        // A spend that cannot wait for one bucket is not refused by another whose queue is about to move.
-        let is_refused_anyway =
-            spend.charges.iter().any(Charge::refuses) && self.worth_waiting(spend).is_none();
-        let least_wait = u64::from(!is_refused_anyway);
-        for charge in spend.charges.iter_mut().filter(|it| it.status == Status::Decided) {
+        let is_decided = |charge: &&mut Charge| charge.status == Status::Decided;
+        for charge in spend.charges.iter_mut().filter(is_decided) {
+            let ahead = self.0.waiters.ahead_of(charge, turn);
             // A waiter for a hold may go at any moment, whenever its next try is.
-            let may_move_now = is_refused_anyway && charge.limiter.is_concurrent();
-            if let Some(ahead) = self.0.waiters.ahead_of(charge, turn).filter(|_| !may_move_now) {
-                let next_try = self.confirm_next_try(&ahead, charge).await;
-                charge.reading.wait =
-                    charge.reading.wait.max(next_try.saturating_sub(self.now())).max(least_wait);
+            if let Some(ahead) = ahead.filter(|_| !charge.limiter.is_concurrent()) {
+                let wait = self.confirm_next_try(&ahead, charge).await.saturating_sub(self.now());
+                charge.reading.wait = charge.reading.wait.max(wait);
+            }
+        }
+        // A queue that may be about to move holds a spend back, unless that is refused anyway.
+        if !spend.charges.iter().any(Charge::refuses) || self.worth_waiting(spend).is_some() {
+            for charge in spend.charges.iter_mut().filter(is_decided) {
+                if self.0.waiters.ahead_of(charge, turn).is_some() {
+                    let least = if charge.limiter.is_concurrent() { HOLD_POLL } else { 1 };
+                    charge.reading.wait = charge.reading.wait.max(least);
+                }
             }
         }
         let is_refused = spend.charges.iter().any(|it| it.refuses() || it.is_unavailable());
@@ -114,7 +119,7 @@ impl Pipeline {
     /// that waiter asked, and nobody may be told to wait for tokens that are there.
     async fn confirm_next_try(&self, ahead: &Ahead, newcomer: &Charge) -> u64 {
         let (theirs, own_due) = (&ahead.charge, self.now().saturating_add(newcomer.reading.wait));
-        if newcomer.local || theirs.limiter.is_concurrent() || !is_sooner(own_due, ahead.next_try) {
+        if newcomer.local || !is_sooner(own_due, ahead.next_try) {
             return ahead.next_try;
         }
         let due = match (theirs.limiter, theirs.need) == (newcomer.limiter, newcomer.need) {
