@@ -69,12 +69,8 @@ impl InFlight for Leases {
         Receipt { cost, ..Receipt::default() }
     }
 
-    /// A release undoes a hold that the process has not yet counted as its own. A note releases any other.
-    fn release(&mut self, charge: &Charge) {
-        if let Some(lease) = self.find(&note_of(charge)) {
-            lease.count = lease.count.saturating_sub(charge.amount);
-        }
-    }
+    /// Only a note ends a hold. Anything else that was overtaken by one would end the hold twice.
+    fn release(&mut self, _: &Charge) {}
 
     fn count(&self) -> u64 {
         self.0.iter().map(|lease| lease.count).sum::<u64>().min(MAX_USED)

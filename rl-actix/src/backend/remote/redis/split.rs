@@ -138,17 +138,18 @@ impl Redis {
         }
 
         let flooded = parts.iter().any(|part| part.charges[0].is_refusing_flood());
+        if flooded {
+            mark_unreached(spend);
+        }
         let mut outcome = Ok(());
         for part in parts {
             outcome = outcome.and(part.error.map_or(Ok(()), Err));
             for (place, charge) in part.places.into_iter().zip(part.charges.claim()) {
-                if !flooded || charge.is_flood() || charge.limiter.is_ban() {
+                if !flooded || charge.is_flood() || charge.limiter.is_ban() || charge.is_open_hold()
+                {
                     spend[place] = charge;
                 }
             }
-        }
-        if flooded {
-            mark_unreached(spend);
         }
         outcome
     }
@@ -177,9 +178,11 @@ impl Redis {
     }
 
     /// Returns whatever the part took. A refund that fails is the outbox's, and changes no verdict.
+    /// The pipeline ends any hold, with a lease's note, which does no harm if it comes late.
     async fn refund(&self, mut part: Part, deadline: Instant) -> Part {
         if part.error.is_none() {
-            part.charges.iter_mut().filter(|one| !one.is_flood()).for_each(Charge::ask_refund);
+            let taken = part.charges.iter_mut().filter(|it| !it.is_flood() && !it.is_open_hold());
+            taken.for_each(Charge::ask_refund);
             let _ = self.call(&mut part.charges, deadline).await;
         }
         part

@@ -69,11 +69,5 @@ local function build_lease_steps()
     repack(bucket)
   end
 
-  local function refund(bucket, charge)
-    local lease = find(bucket, charge.terms, false)
-    if lease then lease.count = max(lease.count - charge.amount, 0) end
-    repack(bucket)
-  end
-
-  return { look = look, advance = repack, take = take, refund = refund }
+  return { look = look, advance = repack, take = take }
 end
