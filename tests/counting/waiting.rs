@@ -5,12 +5,13 @@ use std::{
     time::{Duration, Instant},
 };
 
+use actix_web::{App, dev::Service, test, web};
 use futures_util::{FutureExt, StreamExt, future::join, stream::FuturesUnordered};
 use rl_actix::{Limiter, Store, rate_limited};
 
 use crate::{
     harness::*,
-    support::{Backend, on_every_store},
+    support::{Backend, get, on_every_store},
 };
 
 on_every_store!(
@@ -145,6 +146,18 @@ async fn a_thousand_jobs_wait_on_one_key(backend: Backend) {
         assert!(until_idle(&store, &mut jobs.next()).await.flatten().is_none());
         backend.clock.advance(SECOND);
     }
+}
+
+#[actix_web::test]
+async fn a_wait_is_not_counted_from_a_test_clock_that_has_moved_since_the_refusal() {
+    let backend = Backend::memory();
+    let store = emptied(&backend).await;
+    let app = App::new().wrap(by_address(&store, [EACH_SECOND]).max_wait(HOUR));
+    let app = test::init_service(app.default_service(web::to(async || "ok"))).await;
+    // Memory refuses it at the call, and it starts to wait when it is first polled.
+    let request = app.call(get("/").to_request());
+    backend.clock.advance(SECOND);
+    assert_eq!(request.now_or_never().expect("its token is there").unwrap().status(), 200);
 }
 
 #[actix_web::test]

@@ -41,20 +41,22 @@ impl Pipeline {
     pub(super) async fn decide_in_turn(&self, spend: &mut Spend<'_>) {
         let waiters = &self.0.waiters;
         let (mut place, mut has_turn, mut was_at_front) = (None::<Place<'_>>, false, false);
+        // The spend may come with a refusal that is as old as itself.
+        let mut asked_at = spend.arrival;
         loop {
             let (number, turn) = (waiters.take_number(), place.as_ref().filter(|_| has_turn));
             let is_behind = waiters.is_ahead_of(spend.charges, turn);
-            let test_time = self.0.clock.test_time();
             let is_held_back = is_behind && self.refuse_for_queue(spend, turn).await;
             if !is_held_back {
                 self.decide_now(spend).await;
             }
-            // A test has moved its clock meanwhile, so the wait would be counted from the wrong time.
-            if self.0.clock.test_time() != test_time && self.worth_waiting(spend).is_some() {
+            let Some(wait) = self.worth_waiting(spend) else { return };
+            // A test has moved its clock meanwhile, so the wait was counted from the wrong time.
+            if let Some(now) = self.0.clock.test_time().filter(|&now| now != asked_at) {
+                asked_at = now;
                 ask_again(spend.charges);
                 continue;
             }
-            let Some(wait) = self.worth_waiting(spend) else { return };
             if place.as_ref().is_none_or(|place| place.bucket != wait.charge.bucket()) {
                 drop(place.take());
                 // The bound for one caller is against a client's requests, not the program's jobs.
@@ -69,6 +71,7 @@ impl Pipeline {
             let Some(place) = &place else { return };
             spend.on_wait.inspect(|on_wait| on_wait());
             has_turn = self.wait_for_turn(place, &wait, &mut was_at_front).await;
+            asked_at = self.now();
             ask_again(spend.charges);
         }
     }
