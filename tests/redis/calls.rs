@@ -119,6 +119,31 @@ async fn a_repeated_flood_refusal_ends_when_its_token_returns() {
 }
 
 #[actix_web::test]
+async fn a_repeated_refusal_counts_a_move_of_the_clock_that_came_before_its_reply() {
+    let (redis, clock) = (Redis::start(), TestClock::new());
+    let relay = Relay::start(&redis);
+    let store = patient(Store::redis(relay.url()).clock(&clock)).await;
+    let app = app(limits(&store, [PLENTY]).flood(FLOOD)).await;
+    for _ in 0..3 {
+        assert_eq!(send(&app, get("/")).await.status, 200);
+    }
+    clock.advance(HOUR - 7 * SECOND - SECOND / 10);
+
+    relay.hold_replies(true);
+    let calls = redis.script_calls();
+    let move_once_read = async {
+        while redis.script_calls() == calls {
+            breathe().await;
+        }
+        clock.advance(SECOND / 5);
+        relay.hold_replies(false);
+    };
+    let (first, ()) = tokio::join!(send(&app, get("/")), within(10 * SECOND, move_once_read));
+    let (repeated, calls) = counted(&redis, send(&app, get("/"))).await;
+    assert_eq!((first.retry_after(), repeated.retry_after(), calls), (Some(8), Some(7), 0));
+}
+
+#[actix_web::test]
 async fn a_ban_costs_a_served_request_no_call_and_a_banned_one_few() {
     let (redis, clock) = (Redis::start(), TestClock::new());
     let store = patient(Store::redis(redis.url()).clock(&clock)).await;

@@ -116,6 +116,16 @@ impl Clock {
         matches!(self, Self::Test(_)).then(|| self.now())
     }
 
+    /// The latest time on this clock at which a server can have made a reading that has just arrived.
+    /// A server has a clock of its own, which may differ by any amount, unless it is given a test's.
+    #[cfg(any(feature = "redis", feature = "postgres"))]
+    pub(crate) fn latest_time_of(&self, reading: &crate::model::Reading) -> u64 {
+        match self {
+            Self::System => self.now(),
+            Self::Test(_) => reading.at,
+        }
+    }
+
     pub(crate) async fn sleep_until(&self, time: u64) {
         match self {
             Self::System => {

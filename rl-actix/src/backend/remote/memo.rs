@@ -30,8 +30,8 @@ struct Refusal {
     /// With its limit, so that a raised one is not held to the old answer.
     limiter: Limiter,
     reading: Reading,
-    /// The store read its clock before this, so a wait counted from here is never too short.
-    answered: u64,
+    /// By this process's clock. A wait counted from here is never too short.
+    read_by: u64,
     renew_at: u64,
     forget_at: u64,
 }
@@ -83,7 +83,7 @@ impl RefusalMemo {
             known.renew_at = known.forget_at;
             return false;
         }
-        charge.reading = known.reading.after(now.saturating_sub(known.answered));
+        charge.reading = known.reading.after(now.saturating_sub(known.read_by));
         (charge.status, charge.note) = (Status::Decided, Note::Repeated);
         true
     }
@@ -120,7 +120,7 @@ impl RefusalMemo {
             key: charge.key,
             limiter: charge.limiter,
             reading: charge.reading,
-            answered: clock.now().max(sent),
+            read_by: clock.latest_time_of(&charge.reading).max(sent),
             renew_at: sent + RENEW_AFTER,
             // The store read its clock after `sent`, so no token has returned by then.
             forget_at: sent + charge.reading.wait.min(FORGET_AFTER),
