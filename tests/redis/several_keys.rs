@@ -102,6 +102,22 @@ async fn a_lost_shard_fails_only_its_own_charges() {
 }
 
 #[actix_web::test]
+async fn flood_refuses_though_the_shard_of_a_ban_is_lost() {
+    let cluster = Cluster::start();
+    let spared = cluster.owner("rl:global:all").port();
+    let shard_of = |caller: u32| cluster.owner(&format!("rl:n:{caller}"));
+    let caller = (0..).find(|&caller| shard_of(caller).port() != spared).unwrap();
+    let store = Store::redis_cluster(cluster.urls()).deadline(2 * SECOND).await.unwrap();
+    let who = KeyBy::custom(move |_| Some(caller.into()));
+    let limits = RateLimited::new(&store, [Limiter::ban("abuse", 9, HOUR, HOUR)], who);
+    let app = app(limits.flood(Limiter::sliding_window("flood", 1, HOUR).global())).await;
+    assert_eq!(send(&app, get("/")).await.status, 200);
+
+    shard_of(caller).kill();
+    assert_eq!(send(&app, get("/")).await.status, 429);
+}
+
+#[actix_web::test]
 async fn one_callers_bad_data_fails_nobody_else_under_the_same_cap() {
     let (redis, _logs) = (Redis::start(), Logs::capture());
     let store = store_on(&redis).await;

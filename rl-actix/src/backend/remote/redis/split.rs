@@ -138,9 +138,6 @@ impl Redis {
         }
 
         let flooded = parts.iter().any(|part| part.charges[0].is_refusing_flood());
-        if flooded {
-            mark_unreached(spend);
-        }
         let mut outcome = Ok(());
         for part in parts {
             outcome = outcome.and(part.error.map_or(Ok(()), Err));
@@ -150,6 +147,9 @@ impl Redis {
                     spend[place] = charge;
                 }
             }
+        }
+        if flooded {
+            mark_unreached(spend);
         }
         outcome
     }
