@@ -21,6 +21,7 @@ on_every_store!(
     a_route_that_waits_charges_the_app_once,
     waiting_spends_flood_once,
     the_wait_is_counted_from_arrival,
+    a_request_keeps_its_turn_when_a_test_clock_moves_before_it_asks,
     only_so_many_requests_of_one_caller_wait,
     a_thousand_jobs_wait_on_one_key,
     waiting_paces_a_job_in_real_time,
@@ -152,12 +153,25 @@ async fn a_thousand_jobs_wait_on_one_key(backend: Backend) {
 async fn a_wait_is_not_counted_from_a_test_clock_that_has_moved_since_the_refusal() {
     let backend = Backend::memory();
     let store = emptied(&backend).await;
-    let app = App::new().wrap(by_address(&store, [EACH_SECOND]).max_wait(HOUR));
+    let app = App::new().wrap(by_address(&store, [EACH_SECOND]).max_wait(SECOND));
     let app = test::init_service(app.default_service(web::to(async || "ok"))).await;
     // Memory refuses it at the call, and it starts to wait when it is first polled.
     let request = app.call(get("/").to_request());
     backend.clock.advance(SECOND);
     assert_eq!(request.now_or_never().expect("its token is there").unwrap().status(), 200);
+}
+
+async fn a_request_keeps_its_turn_when_a_test_clock_moves_before_it_asks(backend: Backend) {
+    let store = emptied(&backend).await;
+    let app = App::new().wrap(by_address(&store, [EACH_SECOND]).max_wait(HOUR));
+    let app = test::init_service(app.default_service(web::to(async || "ok"))).await;
+    let request = |name| app.call(get("/").to_request()).map(move |_| name);
+    let first = request("first");
+    backend.clock.advance(SECOND / 2);
+    let mut both = FuturesUnordered::from_iter([first, request("second")]);
+    assert!(until_idle(&store, &mut both.next()).await.is_none());
+    backend.clock.advance(SECOND / 2);
+    assert_eq!(both.next().await, Some("first"));
 }
 
 #[actix_web::test]

@@ -42,21 +42,23 @@ impl Pipeline {
         let waiters = &self.0.waiters;
         let (mut place, mut has_turn, mut was_at_front) = (None::<Place<'_>>, false, false);
         // The spend may come with a refusal that is as old as itself.
-        let mut asked_at = spend.arrival;
+        let (mut number, mut asked_at) = (waiters.take_number(), spend.arrival);
         loop {
-            let (number, turn) = (waiters.take_number(), place.as_ref().filter(|_| has_turn));
+            let turn = place.as_ref().filter(|_| has_turn);
             let is_behind = waiters.is_ahead_of(spend.charges, turn);
             let is_held_back = is_behind && self.refuse_for_queue(spend, turn).await;
             if !is_held_back {
                 self.decide_now(spend).await;
             }
-            let Some(wait) = self.worth_waiting(spend) else { return };
-            // A test has moved its clock meanwhile, so the wait was counted from the wrong time.
-            if let Some(now) = self.0.clock.test_time().filter(|&now| now != asked_at) {
+            // A test has moved its clock meanwhile, so the wait would be counted from the wrong time.
+            if let Some(now) = self.0.clock.test_time().filter(|&now| now != asked_at)
+                && worth_waiting_at(spend, || asked_at).is_some()
+            {
                 asked_at = now;
                 ask_again(spend.charges);
                 continue;
             }
+            let Some(wait) = self.worth_waiting(spend) else { return };
             if place.as_ref().is_none_or(|place| place.bucket != wait.charge.bucket()) {
                 drop(place.take());
                 // The bound for one caller is against a client's requests, not the program's jobs.
@@ -71,7 +73,7 @@ impl Pipeline {
             let Some(place) = &place else { return };
             spend.on_wait.inspect(|on_wait| on_wait());
             has_turn = self.wait_for_turn(place, &wait, &mut was_at_front).await;
-            asked_at = self.now();
+            (number, asked_at) = (waiters.take_number(), self.now());
             ask_again(spend.charges);
         }
     }
@@ -188,22 +190,27 @@ impl Pipeline {
 
     /// `None` unless the spend is refused, and every refusing charge can wait for its tokens.
     pub(super) fn worth_waiting(&self, spend: &Spend<'_>) -> Option<Wait> {
-        let refusing = || spend.charges.iter().filter(|charge| charge.refuses());
-        let can_wait = refusing().all(Charge::may_wait)
-            && Charge::longest_wait(spend.charges).is_some()
-            && !spend.charges.iter().any(Charge::is_unavailable);
-        can_wait.then_some(())?;
-        let deadline = spend.arrival.saturating_add(refusing().map(|it| it.max_wait).min()?);
-        // The wait that a concurrency limiter states is only a hint.
-        let longest = refusing().max_by_key(|it| (!it.limiter.is_concurrent(), it.reading.wait))?;
-        let now = self.now();
-        let next_try = match longest.limiter.is_concurrent() {
-            true => (now + HOLD_POLL).min(deadline),
-            false => now + longest.reading.wait,
-        };
-        let wait = Wait { charge: *longest, next_try, deadline };
-        (now < next_try && next_try <= deadline).then_some(wait)
+        worth_waiting_at(spend, || self.now())
     }
+}
+
+/// It reads the time only for a spend that may wait.
+fn worth_waiting_at(spend: &Spend<'_>, now: impl FnOnce() -> u64) -> Option<Wait> {
+    let refusing = || spend.charges.iter().filter(|charge| charge.refuses());
+    let can_wait = refusing().all(Charge::may_wait)
+        && Charge::longest_wait(spend.charges).is_some()
+        && !spend.charges.iter().any(Charge::is_unavailable);
+    can_wait.then_some(())?;
+    let deadline = spend.arrival.saturating_add(refusing().map(|it| it.max_wait).min()?);
+    // The wait that a concurrency limiter states is only a hint.
+    let longest = refusing().max_by_key(|it| (!it.limiter.is_concurrent(), it.reading.wait))?;
+    let now = now();
+    let next_try = match longest.limiter.is_concurrent() {
+        true => (now + HOLD_POLL).min(deadline),
+        false => now + longest.reading.wait,
+    };
+    let wait = Wait { charge: *longest, next_try, deadline };
+    (now < next_try && next_try <= deadline).then_some(wait)
 }
 
 fn is_sooner(due: u64, expected: u64) -> bool {
