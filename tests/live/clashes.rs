@@ -70,6 +70,25 @@ async fn a_declaration_that_came_first_leaves_the_codes_limiter_alone(backend: B
 }
 
 #[actix_web::test]
+async fn such_a_declaration_hides_the_overrides_above_it_but_not_those_beneath() {
+    let with = |table| json!({"limiters": {"export": table}});
+    let an_override = with(json!({"limit": 70}));
+    let fitting = with(json!({"algorithm": "calendar", "limit": 70, "period": "month"}));
+    for (own, published, limit) in [
+        (an_override.clone(), five_a_minute(), 70),
+        (fitting.clone(), five_a_minute(), 70),
+        (five_a_minute(), an_override, 1_000),
+        (five_a_minute(), fitting, 70),
+    ] {
+        let store = Store::memory().await;
+        set(&store, own.clone());
+        store.publish(settings(published.clone())).await.unwrap();
+        let in_force = store.peek(EXPORT, "job").await.unwrap().limit();
+        assert_eq!(in_force, limit, "{published} over {own}");
+    }
+}
+
+#[actix_web::test]
 async fn a_file_with_such_a_declaration_opens_and_is_logged() {
     let (store, logs) = (Store::memory().await, Logs::capture());
     store.peek(EXPORT, "job").await.unwrap();

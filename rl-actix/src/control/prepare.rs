@@ -110,7 +110,7 @@ impl Control {
         let mut overrides = settings.overrides.for_limiter(limiter.name);
         if let Some(clash) = overrides.and_then(|overrides| overrides.clash(limiter)) {
             settings.report_flaw(clash);
-            overrides = None;
+            overrides = settings.overrides.overrides_of(limiter);
         }
         // Settings may declare their limiter anew, which is no clash with its earlier self.
         if !overrides.is_some_and(LimiterSettings::is_declaration) {

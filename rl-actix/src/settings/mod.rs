@@ -98,7 +98,7 @@ impl Settings {
     /// The overrides that apply to this limiter.
     #[inline]
     pub(crate) fn overrides_of(&self, limiter: &Limiter) -> Option<&LimiterSettings> {
-        self.for_limiter(limiter.name).filter(|settings| !settings.declares_another(limiter))
+        self.for_limiter(limiter.name)?.meant_for(limiter)
     }
 
     /// The limiter as they change it, whether or not they turn it off.

@@ -50,7 +50,8 @@ impl Settings {
                 Change::Hidden(hidden) => terms.hidden = hidden,
                 Change::OnFailure(on_failure) => terms.on_failure = on_failure,
                 Change::Disable => terms.enabled = false,
-                Change::Redeclare => {}
+                // The layers above it are taken to be meant for the limiter that it declares.
+                Change::Redeclare => break,
             }
         }
         // No plan lifts a global cap.

@@ -152,7 +152,7 @@ pub enum Change {
     Hidden(bool),
     OnFailure(OnFailure),
     Disable,
-    /// Declares a calendar's name anew, as a window of one token. That must change nothing.
+    /// Declares a calendar's name anew, as a window of one token. The calendar stays as the code has it.
     Redeclare,
 }
 

@@ -63,6 +63,9 @@ pub struct LimiterSettings {
     period: Option<PeriodName>,
     #[serde(skip_serializing_if = "Option::is_none")]
     global: Option<bool>,
+    /// For layers that were merged: those beneath the highest one that is a declaration.
+    #[serde(skip)]
+    beneath: Option<Box<Self>>,
     #[serde(
         skip_deserializing,
         skip_serializing_if = "Option::is_none",
@@ -165,6 +168,11 @@ impl LimiterSettings {
     /// Each key that is set here, and the rest from `under`. A declaration says by itself what its
     /// limiter counts, so it takes from `under` only how that limiter is run.
     pub(super) fn over(&self, under: &Self) -> Self {
+        let beneath = match &self.beneath {
+            Some(beneath) => Some(Box::new(beneath.over(under))),
+            None if self.is_declaration() => Some(Box::new(under.clone())),
+            None => under.beneath.clone(),
+        };
         let Self { scale, shadow, enabled, on_failure, hidden, soft, doubling_to, .. } = *under;
         let how_run = Self { scale, shadow, enabled, on_failure, ..Self::default() };
         let under = match self.algorithm {
@@ -194,8 +202,17 @@ impl LimiterSettings {
             algorithm: self.algorithm.or(under.algorithm),
             period: self.period.or(under.period),
             global: self.global.or(under.global),
+            beneath,
             mistake: self.mistake.clone().or(under.mistake.clone()),
         }
+    }
+
+    /// Leaves out a layer that declares another limiter of this one's name. The layers above that
+    /// one go with it, since they may have been written for the limiter that it declares.
+    #[inline]
+    pub(super) fn meant_for(&self, limiter: &Limiter) -> Option<&Self> {
+        std::iter::successors(Some(self), |it| it.beneath.as_deref())
+            .find(|it| !it.declares_another(limiter))
     }
 
     /// Each kind has at most one of these keys.
