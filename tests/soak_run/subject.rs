@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     sync::{Mutex, atomic::Ordering::SeqCst},
-    time::Instant,
+    time::{Instant, UNIX_EPOCH},
 };
 
 use rl_actix::Limiter;
@@ -46,7 +46,7 @@ impl Backing<'_> {
             Self::Redis(redis) => redis
                 .command::<Vec<String>>(&["KEYS", "*"])
                 .iter()
-                .all(|key| key.contains("record")),
+                .all(|key| key.contains("record") || is_kept_for_its_journal(redis, key)),
             Self::Postgres(postgres) => {
                 let callers = "key NOT LIKE 'record:%' AND key NOT LIKE '(s:rl-actix-commits,%'";
                 let others = format!("{callers} AND key <> 'ip:{STAYS}'");
@@ -54,6 +54,21 @@ impl Backing<'_> {
             }
         }
     }
+}
+
+/// A refund that an outage left in doubt keeps its caller's journal for an hour, so that the call can
+/// never run late. The key's counts must have expired all the same. `docs/formats.md` has the layout.
+fn is_kept_for_its_journal(redis: &Redis, key: &str) -> bool {
+    let number = |bytes: &[u8]| bytes.iter().rfold(0, |high, &low| high << 8 | u128::from(low));
+    let value = redis.command::<Option<Vec<u8>>>(&["GET", key]).unwrap_or_default();
+    let now = UNIX_EPOCH.elapsed().unwrap().as_micros();
+    let (mut rest, mut live_ids) = (&value[..], Vec::new());
+    while let Some((head, after)) = rest.split_first_chunk::<33>() {
+        let (id, expires, size) = (number(&head[1..5]), number(&head[5..12]), number(&head[31..]));
+        live_ids.extend((expires > now).then_some(id));
+        rest = &after[size as usize..];
+    }
+    live_ids == [0] && (0..=3_600).contains(&redis.command::<i64>(&["TTL", key]))
 }
 
 pub struct Subject<'a> {
