@@ -132,13 +132,11 @@ async fn a_repeated_refusal_counts_a_move_of_the_clock_that_came_before_its_repl
     relay.hold_replies(true);
     let calls = redis.script_calls();
     let move_once_read = async {
-        while redis.script_calls() == calls {
-            breathe().await;
-        }
+        until(|| redis.script_calls() > calls).await;
         clock.advance(SECOND / 5);
         relay.hold_replies(false);
     };
-    let (first, ()) = tokio::join!(send(&app, get("/")), within(10 * SECOND, move_once_read));
+    let (first, ()) = tokio::join!(send(&app, get("/")), move_once_read);
     let (repeated, calls) = counted(&redis, send(&app, get("/"))).await;
     assert_eq!((first.retry_after(), repeated.retry_after(), calls), (Some(8), Some(7), 0));
 }

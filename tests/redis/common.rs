@@ -68,6 +68,15 @@ pub async fn breathe() {
     sleep(SECOND / 20).await;
 }
 
+pub async fn until(done: impl Fn() -> bool) {
+    let polls = async {
+        while !done() {
+            breathe().await;
+        }
+    };
+    within(10 * SECOND, polls).await;
+}
+
 pub fn limits<const N: usize>(store: &Store, limiters: [Limiter; N]) -> RateLimited {
     RateLimited::new(store, limiters, TrustedProxies::none())
 }

@@ -11,15 +11,6 @@ use crate::{common::*, support::Logs};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 
-async fn until(done: impl Fn() -> bool) {
-    let polls = async {
-        while !done() {
-            breathe().await;
-        }
-    };
-    within(10 * SECOND, polls).await;
-}
-
 /// At 10,000 spends a second, a round trip of 100 ms has a thousand in it.
 #[actix_web::test]
 async fn a_thousand_spends_reach_a_distant_redis_before_one_reply_is_back() {
