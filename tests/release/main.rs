@@ -155,20 +155,20 @@ async fn the_release_keeps_the_trace_of_a_call_whose_reply_was_lost() {
         let (mut old, new) = (Released::start(&url), open(&relayed, &clock).await.unwrap());
         new.acquire(CREDITS, 7, 1).await.unwrap();
         let direct = open(&url, &clock).await.unwrap();
-        relay.hold_replies(write == "EVALSHA");
-        relay.cut_reply_to(write);
+        // The connection stays open and silent, so this code starts no refund until it is cut.
+        relay.cut_off_after(write);
         let lost = actix_web::rt::spawn({
             let new = new.clone();
             async move { new.acquire(CREDITS, 7, 100).await }
         });
         while direct.peek(CREDITS, 7).await.unwrap().used() < 101 && !lost.is_finished() {}
-        relay.hold_replies(true);
         for limiter in 0..LIMITERS.len() {
             for cost in [1, 2] {
                 assert!(old.spend(0, limiter, 7, cost).starts_with("true"));
             }
         }
-        relay.hold_replies(false);
+        assert_eq!(direct.peek(CREDITS, 7).await.unwrap().used(), 103, "{url}");
+        relay.cut_connections();
         lost.await.unwrap().unwrap_err();
         new.flush().await.unwrap();
         assert!(old.spend(0, LIMITERS.len() - 1, 7, 1).starts_with("true 296 "), "{url}");
