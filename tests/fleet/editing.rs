@@ -57,6 +57,42 @@ async fn each_key_of_a_limiter_changes_for_its_own_time(backend: Backend) {
 }
 
 #[actix_web::test]
+async fn a_change_that_a_clashing_declaration_would_hide_is_refused() {
+    let daily = json!({ "algorithm": "calendar", "period": "day", "limit": 5 });
+    let daily = settings(json!({ "limiters": { "burst": daily } }));
+    for is_published in [false, true] {
+        // It comes before the code's limiter, so nothing refuses it.
+        let store = Store::memory().await;
+        match is_published {
+            true => drop(store.publish(daily.clone()).await.unwrap()),
+            false => store.reconfigure(daily.clone()).unwrap(),
+        }
+        let page = replica(&store).await;
+        let version = store.published().await.unwrap().version();
+        let nine = json!({ "limit": 9 });
+        let edit =
+            |time: Option<u64>| json!({ "limiter": "burst", "settings": nine, "seconds": time });
+        let shadow = json!({ "limiter": "burst", "shadow": true });
+        for (route, body) in
+            [("edit-limiter", edit(None)), ("edit-limiter", edit(Some(60))), ("shadow", shadow)]
+        {
+            let refused = post(&page, route, body).await;
+            assert_eq!(refused.status, 400, "{is_published} {route}: {}", refused.body);
+            assert!(refused.body.contains("declare another limiter named `burst`"), "{refused:?}");
+        }
+        assert_eq!(store.published().await.unwrap().version(), version);
+
+        match is_published {
+            true => drop(make(&page, "undo-limiter", json!({ "limiter": "burst" })).await),
+            false => store.reconfigure(Settings::new()).unwrap(),
+        }
+        assert_eq!(limit_of(&store, "ann").await, 3);
+        make(&page, "edit-limiter", edit(None)).await;
+        assert_eq!(limit_of(&store, "ann").await, 9);
+    }
+}
+
+#[actix_web::test]
 async fn a_temporary_change_ends_on_time_while_the_store_is_down_and_seldom_asked() {
     let redis = rl_test_servers::Redis::start();
     let store = Store::redis(redis.url()).await.unwrap();

@@ -96,7 +96,19 @@ impl Driver<'_> {
         self.insist(replica, "peek", async move |store| {
             store.peek(spec.limiter(), spec.key(0)).await
         })?;
-        self.insist(replica, route, async move |store| ask_admin(&store, route, body).await)?;
+        let own = &self.own_settings[replica];
+        let would_be_ignored = change.is_some()
+            && own.iter().any(|it| it.spec == spec && it.change == Change::Redeclare);
+        self.insist_on(Promise::OrdersTakeEffect, replica, route, async move |store| {
+            match (ask_admin(&store, route, body).await, would_be_ignored) {
+                (Ok(()), true) => Err("it accepts a change that its own settings hide".to_owned()),
+                (Err(cause), true) if cause.contains("would have no effect") => Ok(()),
+                (outcome, _) => outcome,
+            }
+        })?;
+        if would_be_ignored {
+            return Ok(());
+        }
         // A peek shows few kinds of change. A replica catches up before any change, even an empty one.
         for replica in 0..REPLICAS {
             self.insist(replica, "catch up", async |store| {

@@ -12,7 +12,7 @@ use crate::{
         limiters::{Keys, keys_of, whole},
         time,
     },
-    settings::Moment,
+    settings::{Moment, Program},
 };
 
 /// The keys that say which limiter it is. Only a declaration has them, and only for good.
@@ -75,9 +75,24 @@ pub(super) async fn edit(task: &Task, asked: EditLimiter) -> Result<Value, Probl
         let published =
             Some(published).filter(|keys| !keys.is_empty()).map(from_keys).transpose()?;
         layers.published.set_limiter(name, published);
-        Ok(())
+        check_takes_effect(task, layers, name)
     });
     edit.await.map(|()| json!({}))
+}
+
+/// The code's limiter ignores a table that declares another limiter of its name, and every
+/// override above that table.
+fn check_takes_effect(task: &Task, layers: &Layers, name: &str) -> Result<(), Problem> {
+    let control = task.store().control();
+    let in_force = layers.joined().over(&control.settings().own);
+    match in_force.for_limiter(name).zip(control.used_limiter(name)) {
+        Some((table, in_code)) if table.declares_another(&in_code) => {
+            Err(Problem::invalid(format!(
+                "The change would have no effect on the app's `{name}`, because the settings declare another limiter named `{name}`. Rename or remove that declaration."
+            )))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The limiter as the code and this replica's own settings have it.
