@@ -51,8 +51,10 @@ enum Turn {
     Fresh,
     Failed,
     Sending {
-        /// Copies of the charges that are out.
+        /// Copies of the charges that are still out.
         out: Vec<Charge>,
+        /// How many went out. They keep their room until the turn ends.
+        size: usize,
         /// The oldest of them was owed before this mark.
         mark: u64,
         began: Instant,
@@ -110,12 +112,28 @@ impl Book {
         true
     }
 
+    /// A backend hands back what it could not deliver before the turn that sent it ends. From then on
+    /// it is no longer out, or a stop would log it twice.
+    pub(super) fn note_return(&mut self, charge: &Charge) {
+        let is_copy = |it: &Charge| {
+            it.same_bucket(charge) && (it.action, it.amount) == (charge.action, charge.amount)
+        };
+        if charge.is_from_outbox()
+            && let Some(Account { turn: Turn::Sending { out, .. }, .. }) =
+                self.accounts.get_mut(&charge.key)
+            && let Some(place) = out.iter().position(is_copy)
+        {
+            out.remove(place);
+        }
+    }
+
     /// Hands the call back if there is no room.
     pub(super) fn add_in_doubt(
         &mut self,
         call: CallInDoubt,
         ticket: &Ticket,
     ) -> Option<CallInDoubt> {
+        call.asked.iter().for_each(|charge| self.note_return(charge));
         let Some(owed) = self.make_room(&call.asked, ticket, Duration::ZERO) else {
             return Some(call);
         };
@@ -135,7 +153,7 @@ impl Book {
         let has_room =
             self.size + charges.len() <= if has_calendar { MOST_OWED } else { MOST_OWED / 2 };
         // What is being sent keeps its room, in case it comes back.
-        let is_back = |account: &Account| matches!(&account.turn, Turn::Sending { out, .. } if account.owed.size() < out.len());
+        let is_back = |account: &Account| matches!(&account.turn, Turn::Sending { size, .. } if account.owed.size() < *size);
         // A bucket has at most one renewal, and only while this process has holds on it.
         let is_renewal = charges[0].action == Action::Renew;
         (has_room || is_renewal || self.accounts.get(&key).is_some_and(is_back)).then_some(())?;
@@ -199,7 +217,7 @@ impl Book {
         let mark = owed.ticket.as_ref().map_or(u64::MAX, Ticket::next_mark);
         let asked = owed.in_doubt.iter().flat_map(|call| &call.asked);
         let out = asked.chain(&owed.corrections).copied().collect();
-        account.turn = Turn::Sending { out, mark, began };
+        account.turn = Turn::Sending { out, size: owed.size(), mark, began };
         Some(Taken { key, owed, began })
     }
 
@@ -209,7 +227,7 @@ impl Book {
         let (key, rest) = (taken.key, std::mem::take(&mut taken.owed));
         let Some(account) = self.accounts.get_mut(&key) else { return false };
         let size = match &account.turn {
-            Turn::Sending { out, began, .. } if *began == taken.began => out.len(),
+            Turn::Sending { size, began, .. } if *began == taken.began => *size,
             _ => return false,
         };
         self.size = self.size + rest.size() - size;
@@ -263,5 +281,32 @@ impl Book {
             }
         }
         (waiting, being_sent)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Weak;
+
+    use super::*;
+    use crate::{Limiter, Period, backend::Tickets, engine::outbox::Outbox, model::Origin};
+
+    #[test]
+    fn a_correction_that_is_back_before_its_turn_ends_is_given_up_once() {
+        let credits = Limiter::calendar("credits", 100, Period::Lifetime);
+        let spend = Charge::spend(credits, "ann".into(), 7, Origin::Direct);
+        let new = Charge { action: Action::Refund, ..spend };
+        let kept = Charge { owed_until: u64::MAX, ..new };
+        let ticket = Tickets::new(Weak::<Outbox>::new()).issue();
+        // A new refund of the same amount is another one, so the first is still out.
+        for (second, still_out) in [(kept, 0), (new, 1)] {
+            let mut book = Book::default();
+            book.add(kept, &ticket, Duration::ZERO);
+            let _turn = book.take_fresh(Instant::now()).unwrap();
+            book.note_return(&second);
+            book.add(kept, &ticket, Duration::ZERO);
+            let (waiting, being_sent) = book.take_all();
+            assert_eq!((waiting[0].corrections.len(), being_sent.len()), (1, still_out));
+        }
     }
 }

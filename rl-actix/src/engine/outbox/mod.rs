@@ -104,11 +104,15 @@ impl Outbox {
     }
 
     fn add(&self, correction: Charge, ticket: &Ticket, delay: Duration) {
-        let correction = self.adopt(correction);
-        let has_room = self.book.lock().add(correction, ticket, delay);
+        let adopted = self.adopt(correction);
+        let has_room = {
+            let mut book = self.book.lock();
+            book.note_return(&correction);
+            book.add(adopted, ticket, delay)
+        };
         match has_room {
             true => self.has_news.notify_one(),
-            false => self.give_up(&correction, &no_room()),
+            false => self.give_up(&adopted, &no_room()),
         }
     }
 
