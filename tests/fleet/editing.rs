@@ -60,7 +60,7 @@ async fn each_key_of_a_limiter_changes_for_its_own_time(backend: Backend) {
 async fn a_change_that_a_clashing_declaration_would_hide_is_refused() {
     let daily = json!({ "algorithm": "calendar", "period": "day", "limit": 5 });
     let daily = settings(json!({ "limiters": { "burst": daily } }));
-    for is_published in [false, true] {
+    for (is_published, place) in [(false, "replica's own"), (true, "the published")] {
         // It comes before the code's limiter, so nothing refuses it.
         let store = Store::memory().await;
         match is_published {
@@ -78,7 +78,8 @@ async fn a_change_that_a_clashing_declaration_would_hide_is_refused() {
         {
             let refused = post(&page, route, body).await;
             assert_eq!(refused.status, 400, "{is_published} {route}: {}", refused.body);
-            assert!(refused.body.contains("declare another limiter named `burst`"), "{refused:?}");
+            let cause = format!("{place} settings, `algorithm` differs");
+            assert!(refused.body.contains(&cause), "{refused:?}");
         }
         assert_eq!(store.published().await.unwrap().version(), version);
 
@@ -90,6 +91,19 @@ async fn a_change_that_a_clashing_declaration_would_hide_is_refused() {
         make(&page, "edit-limiter", edit(None)).await;
         assert_eq!(limit_of(&store, "ann").await, 9);
     }
+}
+
+#[actix_web::test]
+async fn a_limit_beside_a_key_that_does_not_fit_is_refused_and_other_keys_are_not() {
+    let store = Store::memory().await;
+    store.reconfigure(settings(json!({ "limiters": { "burst": { "per": "1m" } } }))).unwrap();
+    let page = replica(&store).await;
+    let edit = |keys| json!({ "limiter": "burst", "settings": keys });
+    let refused = post(&page, "edit-limiter", edit(json!({ "limit": 9 }))).await;
+    assert_eq!(refused.status, 400, "{}", refused.body);
+    assert!(refused.body.contains("own settings, `per` does not apply"), "{refused:?}");
+    make(&page, "edit-limiter", edit(json!({ "scale": 2 }))).await;
+    assert_eq!(limit_of(&store, "ann").await, 6);
 }
 
 #[actix_web::test]

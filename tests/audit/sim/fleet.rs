@@ -102,7 +102,7 @@ impl Driver<'_> {
         self.insist_on(Promise::OrdersTakeEffect, replica, route, async move |store| {
             match (ask_admin(&store, route, body).await, would_be_ignored) {
                 (Ok(()), true) => Err("it accepts a change that its own settings hide".to_owned()),
-                (Err(cause), true) if cause.contains("would have no effect") => Ok(()),
+                (Err(cause), true) if cause.contains("would ignore this change") => Ok(()),
                 (outcome, _) => outcome,
             }
         })?;

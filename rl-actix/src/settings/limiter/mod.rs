@@ -256,6 +256,11 @@ impl LimiterSettings {
         limiter.is_ban() && self.limit.is_some_and(|limit| limit.0 == 0)
     }
 
+    /// A limit of 5 a minute must not make a monthly quota 5 a month.
+    pub(crate) fn limit_fits(&self, limiter: &Limiter) -> bool {
+        self.other_measure(limiter).is_none() && !self.allows_no_strikes(limiter)
+    }
+
     /// Names a key that does not fit the limiter.
     pub(crate) fn misfit(&self, limiter: &Limiter) -> Option<String> {
         let kind = limiter.kind();
@@ -283,8 +288,7 @@ impl LimiterSettings {
 
     /// False if the limiter is turned off.
     pub(crate) fn apply(&self, limiter: &mut Limiter) -> bool {
-        // A limit of 5 a minute must not make a monthly quota 5 a month.
-        let fits = self.other_measure(limiter).is_none() && !self.allows_no_strikes(limiter);
+        let fits = self.limit_fits(limiter);
         let is_global = limiter.global;
         let in_force = |set: u64, in_code: u64, is_own: bool| match (is_own, is_global) {
             (false, _) => set,

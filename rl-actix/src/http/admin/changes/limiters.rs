@@ -75,24 +75,34 @@ pub(super) async fn edit(task: &Task, asked: EditLimiter) -> Result<Value, Probl
         let published =
             Some(published).filter(|keys| !keys.is_empty()).map(from_keys).transpose()?;
         layers.published.set_limiter(name, published);
-        check_takes_effect(task, layers, name)
+        check_takes_effect(task, layers, name, new.contains_key("limit"))
     });
     edit.await.map(|()| json!({}))
 }
 
-/// The code's limiter ignores a table that declares another limiter of its name, and every
-/// override above that table.
-fn check_takes_effect(task: &Task, layers: &Layers, name: &str) -> Result<(), Problem> {
-    let control = task.store().control();
-    let in_force = layers.joined().over(&control.settings().own);
-    match in_force.for_limiter(name).zip(control.used_limiter(name)) {
-        Some((table, in_code)) if table.declares_another(&in_code) => {
-            Err(Problem::invalid(format!(
-                "The change would have no effect on the app's `{name}`, because the settings declare another limiter named `{name}`. Rename or remove that declaration."
-            )))
-        }
-        _ => Ok(()),
-    }
+/// The code's limiter ignores a table that declares another limiter of its name, and every override
+/// above that table. It also ignores a `limit` beside a key that does not fit.
+fn check_takes_effect(
+    task: &Task,
+    layers: &Layers,
+    name: &str,
+    sets_limit: bool,
+) -> Result<(), Problem> {
+    let (control, published) = (task.store().control(), layers.joined());
+    let Some(in_code) = control.used_limiter(name) else { return Ok(()) };
+    let obstacle = |settings: &Settings| {
+        let table = settings.for_limiter(name)?;
+        let hides = table.declares_another(&in_code) || (sets_limit && !table.limit_fits(&in_code));
+        table.misfit(&in_code).filter(|_| hides)
+    };
+    let Some(misfit) = obstacle(&published.over(&control.settings().own)) else { return Ok(()) };
+    let (place, misfit) = match obstacle(&published) {
+        Some(misfit) => ("the published settings", misfit),
+        None => ("this replica's own settings", misfit),
+    };
+    Err(Problem::invalid(format!(
+        "The app's `{name}` would ignore this change. In {place}, {misfit}."
+    )))
 }
 
 /// The limiter as the code and this replica's own settings have it.
