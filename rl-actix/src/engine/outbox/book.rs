@@ -112,15 +112,20 @@ impl Book {
         true
     }
 
+    /// As [`add`](Self::add), for a correction that a backend could not deliver.
+    pub(super) fn put_back(&mut self, correction: Charge, ticket: &Ticket) -> bool {
+        self.note_return(&correction);
+        self.add(correction, ticket, Duration::ZERO)
+    }
+
     /// A backend hands back what it could not deliver before the turn that sent it ends. From then on
     /// it is no longer out, or a stop would log it twice.
-    pub(super) fn note_return(&mut self, charge: &Charge) {
+    fn note_return(&mut self, charge: &Charge) {
         let is_copy = |it: &Charge| {
             it.same_bucket(charge) && (it.action, it.amount) == (charge.action, charge.amount)
         };
-        if charge.is_from_outbox()
-            && let Some(Account { turn: Turn::Sending { out, .. }, .. }) =
-                self.accounts.get_mut(&charge.key)
+        if let Some(Account { turn: Turn::Sending { out, .. }, .. }) =
+            self.accounts.get_mut(&charge.key)
             && let Some(place) = out.iter().position(is_copy)
         {
             out.remove(place);
@@ -133,7 +138,7 @@ impl Book {
         call: CallInDoubt,
         ticket: &Ticket,
     ) -> Option<CallInDoubt> {
-        call.asked.iter().for_each(|charge| self.note_return(charge));
+        call.asked.iter().filter(|it| it.is_from_outbox()).for_each(|it| self.note_return(it));
         let Some(owed) = self.make_room(&call.asked, ticket, Duration::ZERO) else {
             return Some(call);
         };
@@ -281,32 +286,5 @@ impl Book {
             }
         }
         (waiting, being_sent)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::Weak;
-
-    use super::*;
-    use crate::{Limiter, Period, backend::Tickets, engine::outbox::Outbox, model::Origin};
-
-    #[test]
-    fn a_correction_that_is_back_before_its_turn_ends_is_given_up_once() {
-        let credits = Limiter::calendar("credits", 100, Period::Lifetime);
-        let spend = Charge::spend(credits, "ann".into(), 7, Origin::Direct);
-        let new = Charge { action: Action::Refund, ..spend };
-        let kept = Charge { owed_until: u64::MAX, ..new };
-        let ticket = Tickets::new(Weak::<Outbox>::new()).issue();
-        // A new refund of the same amount is another one, so the first is still out.
-        for (second, still_out) in [(kept, 0), (new, 1)] {
-            let mut book = Book::default();
-            book.add(kept, &ticket, Duration::ZERO);
-            let _turn = book.take_fresh(Instant::now()).unwrap();
-            book.note_return(&second);
-            book.add(kept, &ticket, Duration::ZERO);
-            let (waiting, being_sent) = book.take_all();
-            assert_eq!((waiting[0].corrections.len(), being_sent.len()), (1, still_out));
-        }
     }
 }

@@ -104,15 +104,22 @@ impl Outbox {
     }
 
     fn add(&self, correction: Charge, ticket: &Ticket, delay: Duration) {
-        let adopted = self.adopt(correction);
-        let has_room = {
-            let mut book = self.book.lock();
-            book.note_return(&correction);
-            book.add(adopted, ticket, delay)
-        };
+        let correction = self.adopt(correction);
+        let has_room = self.book.lock().add(correction, ticket, delay);
+        self.after_adding(&correction, has_room);
+    }
+
+    /// Takes a correction again that a backend could not deliver.
+    fn take_back(&self, correction: Charge, ticket: &Ticket) {
+        let correction = self.adopt(correction);
+        let has_room = self.book.lock().put_back(correction, ticket);
+        self.after_adding(&correction, has_room);
+    }
+
+    fn after_adding(&self, correction: &Charge, has_room: bool) {
         match has_room {
             true => self.has_news.notify_one(),
-            false => self.give_up(&adopted, &no_room()),
+            false => self.give_up(correction, &no_room()),
         }
     }
 
@@ -257,8 +264,12 @@ impl HandOver for Outbox {
             self.untold.lock().push((correction, ticket.clone()));
             return self.has_news.notify_one();
         }
-        let worker = Handle::try_current().ok().filter(|_| !correction.is_from_outbox());
-        let Some(worker) = worker else { return self.add(correction, ticket, Duration::ZERO) };
+        if correction.is_from_outbox() {
+            return self.take_back(correction, ticket);
+        }
+        let Ok(worker) = Handle::try_current() else {
+            return self.add(correction, ticket, Duration::ZERO);
+        };
         self.add(correction, ticket, HEAD_START);
         let key = correction.key;
         worker.spawn(async move { self.send_if_fresh(key).await });
@@ -288,4 +299,30 @@ async fn wait_until(is_done: impl Fn() -> bool, most: Duration) -> Result<(), St
 
 fn no_room() -> String {
     format!("the outbox, which holds up to {MOST_OWED}, is full")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Limiter, Period, backend::local::memory::Memory, model::Origin};
+
+    #[test]
+    fn a_stop_in_the_middle_of_a_turn_logs_each_correction_once() {
+        let credits = Limiter::calendar("credits", 100, Period::Lifetime);
+        let spend = Charge::spend(credits, "ann".into(), 7, Origin::Direct);
+        let refund = Charge { action: Action::Refund, owed_until: u64::MAX, ..spend };
+        // While it is out, it either comes back or is followed by another of the same amount.
+        for (comes_back, logged) in [(true, 1), (false, 2)] {
+            let memory = |_| Arc::new(Memory::new(10, Clock::System)) as _;
+            let outbox = Outbox::new(Clock::System, DELIVERED_WITHIN, memory);
+            outbox.post(refund);
+            let _turn = outbox.book.lock().take_fresh(Instant::now().into()).unwrap();
+            match comes_back {
+                true => outbox.tickets.issue().owe([refund]),
+                false => outbox.post(refund),
+            }
+            outbox.give_up_all();
+            assert_eq!(outbox.given_up.load(Relaxed), logged);
+        }
+    }
 }
