@@ -104,6 +104,13 @@ async fn a_limit_beside_a_key_that_does_not_fit_is_refused_and_other_keys_are_no
     assert!(refused.body.contains("own settings, `per` does not apply"), "{refused:?}");
     make(&page, "edit-limiter", edit(json!({ "scale": 2 }))).await;
     assert_eq!(limit_of(&store, "ann").await, 6);
+
+    // It may be in force on other replicas, so it can still be taken back.
+    let store = Store::memory().await;
+    store.publish(burst(9)).await.unwrap();
+    store.reconfigure(settings(json!({ "limiters": { "burst": { "per": "1m" } } }))).unwrap();
+    make(&replica(&store).await, "edit-limiter", edit(json!({ "limit": 3 }))).await;
+    assert_eq!(json!(store.published().await.unwrap().settings()), json!({}));
 }
 
 #[actix_web::test]

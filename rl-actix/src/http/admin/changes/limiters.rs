@@ -75,30 +75,35 @@ pub(super) async fn edit(task: &Task, asked: EditLimiter) -> Result<Value, Probl
         let published =
             Some(published).filter(|keys| !keys.is_empty()).map(from_keys).transpose()?;
         layers.published.set_limiter(name, published);
-        check_takes_effect(task, layers, name, new.contains_key("limit"))
+        check_takes_effect(task, layers, name, &asked.settings)
     });
     edit.await.map(|()| json!({}))
 }
 
 /// The code's limiter ignores a table that declares another limiter of its name, and every override
-/// above that table. It also ignores a `limit` beside a key that does not fit.
+/// above that table. It also ignores a `limit` beside a key that does not fit. `asked` are the keys of
+/// the edit. One that was only taken back needs no check.
 fn check_takes_effect(
     task: &Task,
     layers: &Layers,
     name: &str,
-    sets_limit: bool,
+    asked: &Keys,
 ) -> Result<(), Problem> {
     let (control, published) = (task.store().control(), layers.joined());
-    let Some(in_code) = control.used_limiter(name) else { return Ok(()) };
-    let obstacle = |settings: &Settings| {
-        let table = settings.for_limiter(name)?;
-        let hides = table.declares_another(&in_code) || (sets_limit && !table.limit_fits(&in_code));
-        table.misfit(&in_code).filter(|_| hides)
+    let in_force = published.over(&control.settings().own);
+    let Some((table, in_code)) = in_force.for_limiter(name).zip(control.used_limiter(name)) else {
+        return Ok(());
     };
-    let Some(misfit) = obstacle(&published.over(&control.settings().own)) else { return Ok(()) };
-    let (place, misfit) = match obstacle(&published) {
-        Some(misfit) => ("the published settings", misfit),
-        None => ("this replica's own settings", misfit),
+    let published = published.for_limiter(name);
+    let is_ignored = |key: &String| {
+        table.declares_another(&in_code) || (key == "limit" && !table.limit_fits(&in_code))
+    };
+    let has_ignored =
+        keys_of(published).keys().any(|key| asked.contains_key(key) && is_ignored(key));
+    let Some(misfit) = table.misfit(&in_code).filter(|_| has_ignored) else { return Ok(()) };
+    let place = match published.and_then(|it| it.misfit(&in_code)).as_ref() == Some(&misfit) {
+        true => "the published settings",
+        false => "this replica's own settings",
     };
     Err(Problem::invalid(format!(
         "The app's `{name}` would ignore this change. In {place}, {misfit}."
