@@ -15,6 +15,7 @@ on_every_store!(
     the_last_three_periods_with_usage_are_kept,
     a_late_settlement_amends_the_period_that_was_charged,
     a_job_with_no_anchor_keeps_the_billing_day_and_its_zone,
+    a_late_charge_with_no_anchor_brings_an_emptied_period_back_on_the_billing_day,
     a_reset_or_refund_before_the_first_spend_does_not_set_the_billing_day,
     a_reset_that_brings_an_anchor_sets_the_billing_day_and_keeps_the_last_period,
     a_period_that_would_overlap_takes_over_the_usage,
@@ -135,6 +136,31 @@ async fn a_job_with_no_anchor_keeps_the_billing_day_and_its_zone(backend: Backen
     assert_eq!(job.peek(everyone, "acme").await.unwrap().used(), 2);
     backend.clock.set(at("2030-09-16"));
     assert_closed(&job, MONTH, &[("2030-08-15T04:00", "2030-09-15T04:00", 2)]).await;
+}
+
+async fn a_late_charge_with_no_anchor_brings_an_emptied_period_back_on_the_billing_day(
+    backend: Backend,
+) {
+    let (store, anchored) = (backend.store().await, MONTH.anchored(at("2029-06-10")));
+    // The charge either has to open the next period, or finds that one open.
+    for (key, is_next_open) in [("ann", false), ("bob", true)] {
+        let (start, end) = match is_next_open {
+            false => (at("2029-12-10"), at("2030-01-10")),
+            true => (at("2030-01-10"), at("2030-02-10")),
+        };
+        store.acquire(anchored, key, 1).await.unwrap();
+        let job = store.reserve(MONTH, key, 4).await.unwrap();
+        store.refund(MONTH, key, 5).await.unwrap();
+        backend.clock.set(end + MINUTE);
+        if is_next_open {
+            store.acquire(anchored, key, 1).await.unwrap();
+        }
+        job.used(7);
+        job.settle().await.unwrap();
+        let closed = store.closed_periods(MONTH, key).await.unwrap();
+        let closed = Vec::from_iter(closed.iter().map(|it| (it.start(), it.end(), it.used())));
+        assert_eq!(closed, [(start, end, 3)], "{key}");
+    }
 }
 
 async fn a_reset_or_refund_before_the_first_spend_does_not_set_the_billing_day(backend: Backend) {

@@ -1,7 +1,7 @@
 //! What the script has to be told about a calendar.
 //!
 //! The script knows only UTC days and months, so any other calendar brings its own boundaries. A job may
-//! bring no anchor or zone for a caller whose history remembers one. If a new period has to start, the
+//! bring no anchor or zone for a caller whose history remembers one. If a period has to be added, the
 //! script then changes nothing, and says what it remembers. The job is sent again with those boundaries.
 
 use smallvec::SmallVec;
@@ -61,7 +61,8 @@ pub(super) fn terms(charge: &Charge) -> Terms {
         true => BillingDay::of(&charge.limiter),
         false => BillingDay::default(),
     };
-    let (start, end) = charge.date().map_or((0, 0), |time| period_at(&charge.limiter, time));
+    let (start, end) =
+        charge.date().map_or((0, 0), |time| period_at(&remembered.complete(charge.limiter), time));
     let (is_undoing, is_local) = (charge.is_undoing(), charge.receipt.is_local);
     let counts = [charge.estimate, is_undoing.into(), is_local.into(), start, end];
     let days = [brought, brought.or(remembered)].into_iter().flat_map(numbers_of);

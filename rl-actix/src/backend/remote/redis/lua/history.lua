@@ -54,13 +54,19 @@ local function build_history(bucket_of)
     history.periods = periods
   end
 
-  -- The period that follows the latest. `period_of` gives its start and end.
-  local function next_period(history, charge, period_of)
+  -- Sends the charge back, unless its boundaries were worked out from the billing day. Returns that day's anchor.
+  local function check_boundaries(history, charge)
     local anchor, zone = billing_day(history, charge)
     if anchor ~= charge.assumed_anchor or zone ~= charge.assumed_zone then
       local id = (charge.tag - VERSION) / 256
       error(('%s %.0f %.0f %.0f'):format(REMEMBERED, id, history.anchor, history.zone), 0)
     end
+    return anchor
+  end
+
+  -- The period that follows the latest. `period_of` gives its start and end.
+  local function next_period(history, charge, period_of)
+    local anchor = check_boundaries(history, charge)
     local open, latest = { used = 0, extra = 0, epoch = 0 }, history.periods[1]
     open.at, open.expires = period_of(charge)
     if latest and latest.at < anchor and anchor <= now then
@@ -82,6 +88,7 @@ local function build_history(bucket_of)
     if period and time < period.expires then
       if is_for_epoch and period.epoch ~= charge.spent_epoch then return 0 end
     elseif adds then
+      check_boundaries(history, charge)
       local start = max(charge.dated_start, period and period.expires or 0)
       period = { at = start, expires = min(charge.dated_end, periods[place - 1].at), used = 0, extra = 0, epoch = 0 }
       table.insert(periods, place, period)
