@@ -75,14 +75,14 @@ pub(super) async fn edit(task: &Task, asked: EditLimiter) -> Result<Value, Probl
         let published =
             Some(published).filter(|keys| !keys.is_empty()).map(from_keys).transpose()?;
         layers.published.set_limiter(name, published);
-        check_takes_effect(task, layers, name, &asked.settings)
+        check_takes_effect(task, layers, name, &new)
     });
     edit.await.map(|()| json!({}))
 }
 
 /// The code's limiter ignores a table that declares another limiter of its name, and every override
-/// above that table. It also ignores a `limit` beside a key that does not fit. `asked` are the keys of
-/// the edit. One that was only taken back needs no check.
+/// above that table. It also ignores a `limit` beside a key that does not fit. `asked` are the keys that
+/// the edit gives a value. One that was only taken back needs no check.
 fn check_takes_effect(
     task: &Task,
     layers: &Layers,
