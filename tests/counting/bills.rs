@@ -161,6 +161,15 @@ async fn a_late_charge_with_no_anchor_brings_an_emptied_period_back_on_the_billi
         let closed = Vec::from_iter(closed.iter().map(|it| (it.start(), it.end(), it.used())));
         assert_eq!(closed, [(start, end, 3)], "{key}");
     }
+
+    // An anchor that came after the period does not move it.
+    let job = store.reserve(MONTH.soft(), "acme", 4).await.unwrap();
+    store.refund(MONTH, "acme", 4).await.unwrap();
+    backend.clock.set(at("2030-03-03"));
+    store.acquire(MONTH.anchored(at("2030-03-02")), "acme", 1).await.unwrap();
+    job.used(7);
+    job.settle().await.unwrap();
+    assert_closed(&store, MONTH, &[("2030-02-01", "2030-03-01", 3)]).await;
 }
 
 async fn a_reset_or_refund_before_the_first_spend_does_not_set_the_billing_day(backend: Backend) {

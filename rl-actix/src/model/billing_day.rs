@@ -1,6 +1,6 @@
 //! What decides when a caller's periods start, in the form that a store remembers.
 
-use super::{Limiter, Terms, Zone};
+use super::{Limiter, Terms, Zone, calendar};
 
 /// An anchor, and the [id](Zone::id) of a zone or else zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,6 +21,15 @@ impl BillingDay {
     pub(crate) fn or(self, other: Self) -> Self {
         let zone = if self.zone == 0 { other.zone } else { self.zone };
         Self { anchor: self.anchor.or(other.anchor), zone }
+    }
+
+    /// The start and end of the period that a correction is dated in. Most are dated at their period's
+    /// start. If one of the limiter's own periods starts then, this day came after it.
+    pub(crate) fn dated_period(self, limiter: &Limiter, date: u64) -> (u64, u64) {
+        match calendar::period(limiter, date) {
+            own @ (start, _) if start == date => own,
+            _ => calendar::period(&self.complete(*limiter), date),
+        }
     }
 
     /// Gives the limiter what it lacks.

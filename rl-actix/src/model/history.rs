@@ -122,11 +122,6 @@ impl History {
         Self { periods, remembered }
     }
 
-    /// The limiter with the remembered anchor and zone, where it brings none.
-    fn on_billing_day(&self, limiter: &Limiter) -> Limiter {
-        self.remembered.unwrap_or_default().complete(*limiter)
-    }
-
     /// The bucket as it stands at `now`, with its period's start and end even if nothing is spent yet.
     pub(super) fn open_period(
         &mut self,
@@ -141,7 +136,7 @@ impl History {
                 return *bucket;
             }
         }
-        let limiter = self.on_billing_day(limiter);
+        let limiter = self.remembered.unwrap_or_default().complete(*limiter);
         let mut open = BucketState::default();
         (open.at, open.until) = calendar::period(&limiter, now);
         if let Some(latest) = self.periods.first_mut() {
@@ -165,7 +160,7 @@ impl History {
         if let Some(anchor) = subscription(limiter).filter(|&anchor| anchor > now) {
             return anchor;
         }
-        let limiter = self.on_billing_day(limiter);
+        let limiter = self.remembered.unwrap_or_default().complete(*limiter);
         let (start, end) = calendar::period(&limiter, open.until);
         let overlaps = start + SMALL_OVERLAP < open.until && subscription(&limiter).is_none();
         if overlaps && calendar::has_history(open) { end } else { open.until }
@@ -203,7 +198,8 @@ impl History {
             _ if !adds => return 0,
             // The period was empty at its end: the store heard of no spend in it, or all were refunded.
             earlier => {
-                let (start, end) = calendar::period(&self.on_billing_day(&charge.limiter), time);
+                let (start, end) =
+                    self.remembered.unwrap_or_default().dated_period(&charge.limiter, time);
                 let start = start.max(earlier.map_or(0, |(end, _)| end));
                 let end = end.min(self.periods[place - 1].start);
                 self.periods.insert(place, Tally { start, end, ..Tally::default() });

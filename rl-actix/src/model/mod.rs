@@ -39,7 +39,7 @@ mod token_bucket;
 mod zone;
 
 #[cfg(feature = "redis")]
-pub(crate) use self::calendar::{boundaries_near, period as period_at};
+pub(crate) use self::calendar::boundaries_near;
 #[cfg(feature = "admin")]
 pub(crate) use self::key::text::unescape;
 #[cfg(feature = "zones")]

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::{
     Limiter,
-    model::{Action, Algorithm, BillingDay, Charge, Note, boundaries_near, period_at},
+    model::{Action, Algorithm, BillingDay, Charge, Note, boundaries_near},
 };
 
 /// The numbers that only one kind of limiter has.
@@ -62,7 +62,7 @@ pub(super) fn terms(charge: &Charge) -> Terms {
         false => BillingDay::default(),
     };
     let (start, end) =
-        charge.date().map_or((0, 0), |time| period_at(&remembered.complete(charge.limiter), time));
+        charge.date().map_or((0, 0), |time| remembered.dated_period(&charge.limiter, time));
     let (is_undoing, is_local) = (charge.is_undoing(), charge.receipt.is_local);
     let counts = [charge.estimate, is_undoing.into(), is_local.into(), start, end];
     let days = [brought, brought.or(remembered)].into_iter().flat_map(numbers_of);
