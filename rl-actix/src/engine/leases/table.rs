@@ -55,6 +55,8 @@ pub(super) struct Sent {
     asked: u64,
     /// This charge's note is the one that brings the store up to date.
     had_news: bool,
+    /// Its note is the one that rules out an [`UnheardHold`].
+    clears_unheard: bool,
     time: Instant,
 }
 
@@ -128,7 +130,8 @@ impl LeaseTable {
                 life: entry.holds.until().saturating_sub(now).min(term),
                 new_life: charge.limiter.span.min(term),
             });
-            if entry.asked == 0 {
+            let clears_unheard = entry.asked == 0 && entry.unheard != UnheardHold::None;
+            if clears_unheard {
                 entry.unheard = UnheardHold::None;
             }
             if action == Action::Refund {
@@ -136,7 +139,7 @@ impl LeaseTable {
             }
             let asked = if action == Action::Spend { charge.amount } else { 0 };
             let had_news = std::mem::take(&mut entry.is_untold);
-            call.push(Sent { index, bucket, action, asked, had_news, time });
+            call.push(Sent { index, bucket, action, asked, had_news, clears_unheard, time });
         }
         // Only now, so that charges on one bucket carry the same note.
         for sent in &call {
@@ -163,7 +166,13 @@ impl LeaseTable {
             Status::Pending if sent.asked > 0 => {
                 (entry.is_untold, entry.unheard) = (true, UnheardHold::Fresh)
             }
-            _ => entry.is_untold |= sent.had_news,
+            // The store may not have taken the note in, as when flood refuses the request.
+            _ => {
+                entry.is_untold |= sent.had_news;
+                if sent.clears_unheard {
+                    entry.unheard = UnheardHold::Fresh;
+                }
+            }
         }
         match charge {
             Some(charge) if charge.action == Action::Renew => charge.action = sent.action,
@@ -205,5 +214,32 @@ impl LeaseTable {
         });
         self.buckets.shrink_to(4 * self.buckets.len());
         (due, lost)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_note_that_flood_kept_from_the_store_clears_no_unheard_hold() {
+        let streams = Limiter::concurrent("streams", 4, Duration::from_secs(60));
+        let hold = Charge::spend(streams, "ann".into(), 1, Origin::Direct);
+        let mut table = LeaseTable::new();
+        let begin = |table: &mut LeaseTable, charge| table.begin(&mut [charge], 0, 10).remove(0);
+        let end = |table: &mut LeaseTable, sent, status| {
+            table.end(&sent, Some(&mut Charge { status, ..hold }), 0);
+        };
+        let [lost, refused] = [(); 2].map(|()| begin(&mut table, hold));
+        end(&mut table, lost, Status::Pending);
+        // Another call is under way, so this renewal leaves room for a hold in the lease.
+        let renewal = begin(&mut table, Charge { action: Action::Renew, ..hold });
+        end(&mut table, renewal, Status::Decided);
+        end(&mut table, refused, Status::Unreached);
+        let alone = begin(&mut table, hold);
+        end(&mut table, alone, Status::Unreached);
+        assert_eq!(table.due(0, true).0.len(), 1);
     }
 }
