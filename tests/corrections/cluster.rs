@@ -1,9 +1,11 @@
 //! A Cluster on which one shard fails, or a key moves.
 
+use std::sync::mpsc::channel;
+
 use actix_web::{App, get, test};
 use futures_util::FutureExt;
 use rl_actix::{Caller, Key, KeyBy, Limiter, Period, RateLimited, Store, rate_limited};
-use rl_test_servers::{Cluster, Redis};
+use rl_test_servers::{Cluster, Redis, Relay};
 
 use crate::{
     common::*,
@@ -62,6 +64,48 @@ async fn a_limiter_in_shadow_on_a_failed_shard_does_not_fail_the_route() {
         let app = test::init_service(App::new().wrap(limits).service(paid)).await;
         fail(owner(&cluster, &watched));
         assert_eq!(send(&app, get("/")).await.status, 200);
+    }
+}
+
+#[actix_web::test]
+async fn events_add_up_though_a_reset_meets_the_tokens_of_a_request_that_goes_on_to_wait() {
+    const CAP: Limiter = Limiter::sliding_window("cap", 1, SECOND.saturating_mul(60)).global();
+    let cluster = cluster();
+    let shard = |key: &str| {
+        let port = cluster.owner(&format!("rl:{key}")).port();
+        cluster.nodes().iter().position(|node| node.port() == port).unwrap()
+    };
+    let caps = shard("global:all");
+    let caller = (0..).map(Key::from).find(|key| shard(&key.to_string()) != caps).unwrap();
+    let callers = shard(&caller.to_string());
+    let relays = Relay::before_each_node(&cluster, std::time::Duration::ZERO);
+    let store = Store::redis_cluster([relays[0].url()]).deadline(PATIENT).await.unwrap();
+    let (tell, changes) = channel();
+    store.on_decision(move |it| _ = (it.limiter() == "credits").then(|| tell.send(it.change())));
+    let limits = RateLimited::new(&store, [CREDITS, CAP], KeyBy::custom(move |_| Some(caller)));
+    let app = test::init_service(App::new().wrap(limits.max_wait(120 * SECOND))).await;
+    store.peek(CAP, caller).await.unwrap();
+    store.peek(CREDITS, caller).await.unwrap();
+
+    // The request reads that both have room, and the cap is taken before it is charged.
+    let calls = || cluster.nodes()[caps].script_calls();
+    let before = calls();
+    relays[callers].hold_replies(true);
+    let race = async {
+        eventually(async || (calls() > before).then_some(())).await;
+        assert!(store.acquire(CAP, caller, 1).await.unwrap().allowed());
+        relays[caps].hold_replies(true);
+        relays[callers].hold_replies(false);
+        eventually(async || store.peek(CREDITS, caller).await.ok().filter(|it| it.used() == 1))
+            .await;
+        store.reset(CREDITS, caller).await.unwrap();
+        assert_eq!(changes.try_recv(), Ok(-1));
+        relays[caps].hold_replies(false);
+        eventually(async || changes.try_recv().ok()).await
+    };
+    tokio::select! {
+        answer = send(&app, get("/")) => panic!("it should wait, and got {}", answer.status),
+        change = race => assert_eq!(change, 1),
     }
 }
 

@@ -55,6 +55,7 @@ impl Pipeline {
                 && worth_waiting_at(spend, || asked_at).is_some()
             {
                 asked_at = now;
+                self.report_refunds(spend);
                 ask_again(spend.charges);
                 continue;
             }
@@ -71,10 +72,19 @@ impl Pipeline {
                     && place.as_ref().is_some_and(Place::is_at_front);
             }
             let Some(place) = &place else { return };
+            self.report_refunds(spend);
             spend.on_wait.inspect(|on_wait| on_wait());
             has_turn = self.wait_for_turn(place, &wait, &mut was_at_front).await;
             (number, asked_at) = (waiters.take_number(), self.now());
             ask_again(spend.charges);
+        }
+    }
+
+    /// A try that is not the last has no verdict to report. But it may have taken tokens and asked
+    /// for them back, and observers must hear of any that a reset had cleared in between.
+    fn report_refunds(&self, spend: &Spend<'_>) {
+        for &refund in spend.charges.iter().filter(|it| it.action == Action::Refund) {
+            self.control().report(spend.settings, &mut [refund], spend.rule_set);
         }
     }
 
