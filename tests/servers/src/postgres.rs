@@ -137,6 +137,11 @@ impl Postgres {
             self.freeze();
             self.signal_children("KILL");
             self.end("KILL");
+            // They name its process id, and would keep it from starting while another process has that.
+            for lock in ["data/postmaster.pid".to_owned(), format!(".s.PGSQL.{}.lock", self.port())]
+            {
+                let _ = fs::remove_file(self.dir().join(lock));
+            }
         }
     }
 
