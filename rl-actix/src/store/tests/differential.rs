@@ -133,6 +133,15 @@ fn give_zone_if_anchored(charge: &mut Charge) {
     }
 }
 
+/// Redis may ask for such a charge again, to add its period to the history. In a crowd that would
+/// change the order, so it is compared only alone.
+fn may_need_billing_day(charge: &Charge) -> bool {
+    let start = |date| crate::model::BillingDay::default().dated_period(&charge.limiter, date).0;
+    matches!(charge.action, Action::Force | Action::TakeBack)
+        && charge.limiter.has_periods()
+        && charge.date().is_some_and(|date| start(date) != date)
+}
+
 fn closed_period(charge: &Charge) -> Option<Tally> {
     if let Note::Closed(period) = charge.note { Some(period) } else { None }
 }
@@ -282,7 +291,8 @@ impl<'a> Run<'a> {
             twins.change(|charges| charges.iter_mut().for_each(give_zone_if_anchored));
             let repeats = twins.memory[0].action == Action::Spend && self.traffic.random.bool();
             let copies = if repeats { self.traffic.random.usize(2..6) } else { 1 };
-            if !self.apart || twins.is_on_one_key() {
+            let keeps_its_place = !twins.memory.iter().any(may_need_billing_day);
+            if keeps_its_place && (!self.apart || twins.is_on_one_key()) {
                 crowd.extend(vec![twins; copies]);
             }
         }
