@@ -16,6 +16,8 @@ on_every_store!(
     a_late_settlement_amends_the_period_that_was_charged,
     a_job_with_no_anchor_keeps_the_billing_day_and_its_zone,
     a_late_charge_with_no_anchor_brings_an_emptied_period_back_on_the_billing_day,
+    a_late_charge_goes_by_the_billing_day_that_is_remembered_when_it_comes,
+    a_late_charge_with_no_zone_brings_a_short_day_back_short,
     a_reset_or_refund_before_the_first_spend_does_not_set_the_billing_day,
     a_reset_that_brings_an_anchor_sets_the_billing_day_and_keeps_the_last_period,
     a_period_that_would_overlap_takes_over_the_usage,
@@ -170,6 +172,35 @@ async fn a_late_charge_with_no_anchor_brings_an_emptied_period_back_on_the_billi
     job.used(7);
     job.settle().await.unwrap();
     assert_closed(&store, MONTH, &[("2030-02-01", "2030-03-01", 3)]).await;
+}
+
+async fn a_late_charge_goes_by_the_billing_day_that_is_remembered_when_it_comes(backend: Backend) {
+    let store = backend.store().await;
+    backend.clock.set(at("2030-01-01"));
+    store.acquire(MONTH.anchored(at("2029-06-10")), "acme", 1).await.unwrap();
+    backend.clock.set(at("2030-01-15"));
+    let job = store.reserve(MONTH, "acme", 4).await.unwrap();
+    store.refund(MONTH, "acme", 4).await.unwrap();
+    backend.clock.set(at("2030-02-13"));
+    store.acquire(MONTH.anchored(at("2029-06-12")), "acme", 1).await.unwrap();
+    job.used(7);
+    job.settle().await.unwrap();
+    let closed = [("2030-01-10", "2030-01-12", 3), ("2029-12-10", "2030-01-10", 1)];
+    assert_closed(&store, MONTH, &closed).await;
+}
+
+async fn a_late_charge_with_no_zone_brings_a_short_day_back_short(backend: Backend) {
+    let (store, day) = (backend.store().await, Limiter::calendar("day", 100, Period::Day).soft());
+    let london = day.in_zone(Zone::named("Europe/London").unwrap());
+    // This day starts at midnight in UTC too, and then the clocks go forward.
+    backend.clock.set(at("2030-03-31T12:00"));
+    store.acquire(london, "acme", 1).await.unwrap();
+    let job = store.reserve(day, "acme", 4).await.unwrap();
+    store.refund(day, "acme", 5).await.unwrap();
+    backend.clock.set(at("2030-04-03"));
+    job.used(7);
+    job.settle().await.unwrap();
+    assert_closed(&store, day, &[("2030-03-31", "2030-03-31T23:00", 3)]).await;
 }
 
 async fn a_reset_or_refund_before_the_first_spend_does_not_set_the_billing_day(backend: Backend) {

@@ -24,12 +24,12 @@ impl BillingDay {
     }
 
     /// The start and end of the period that a correction is dated in. Most are dated at their period's
-    /// start. If one of the limiter's own periods starts then, this day came after it.
+    /// start. If one of the limiter's own periods starts then and none of this day's does, this day
+    /// came after that period.
     pub(crate) fn dated_period(self, limiter: &Limiter, date: u64) -> (u64, u64) {
-        match calendar::period(limiter, date) {
-            own @ (start, _) if start == date => own,
-            _ => calendar::period(&self.complete(*limiter), date),
-        }
+        let own = calendar::period(limiter, date);
+        let on_this_day = calendar::period(&self.complete(*limiter), date);
+        if own.0 == date && on_this_day.0 != date { own } else { on_this_day }
     }
 
     /// Gives the limiter what it lacks.

@@ -136,10 +136,12 @@ fn give_zone_if_anchored(charge: &mut Charge) {
 /// Redis may ask for such a charge again, to add its period to the history. In a crowd that would
 /// change the order, so it is compared only alone.
 fn may_need_billing_day(charge: &Charge) -> bool {
-    let start = |date| crate::model::BillingDay::default().dated_period(&charge.limiter, date).0;
+    let brings_it =
+        matches!(charge.limiter.terms, Terms::Calendar { anchor: Some(_), zone: Some(_) });
     matches!(charge.action, Action::Force | Action::TakeBack)
         && charge.limiter.has_periods()
-        && charge.date().is_some_and(|date| start(date) != date)
+        && charge.date().is_some()
+        && !brings_it
 }
 
 fn closed_period(charge: &Charge) -> Option<Tally> {

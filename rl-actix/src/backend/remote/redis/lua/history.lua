@@ -88,8 +88,7 @@ local function build_history(bucket_of)
     if period and time < period.expires then
       if is_for_epoch and period.epoch ~= charge.spent_epoch then return 0 end
     elseif adds then
-      -- A period that starts at the charge's date is the right one, whatever the billing day is now.
-      if charge.dated_start ~= time then check_boundaries(history, charge) end
+      check_boundaries(history, charge)
       local start = max(charge.dated_start, period and period.expires or 0)
       period = { at = start, expires = min(charge.dated_end, periods[place - 1].at), used = 0, extra = 0, epoch = 0 }
       table.insert(periods, place, period)
