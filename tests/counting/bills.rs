@@ -18,6 +18,7 @@ on_every_store!(
     a_late_charge_with_no_anchor_brings_an_emptied_period_back_on_the_billing_day,
     a_late_charge_goes_by_the_billing_day_that_is_remembered_when_it_comes,
     a_late_charge_with_no_zone_brings_a_short_day_back_short,
+    a_job_that_comes_together_with_the_first_anchor_can_be_settled,
     a_reset_or_refund_before_the_first_spend_does_not_set_the_billing_day,
     a_reset_that_brings_an_anchor_sets_the_billing_day_and_keeps_the_last_period,
     a_period_that_would_overlap_takes_over_the_usage,
@@ -201,6 +202,32 @@ async fn a_late_charge_with_no_zone_brings_a_short_day_back_short(backend: Backe
     job.used(7);
     job.settle().await.unwrap();
     assert_closed(&store, day, &[("2030-03-31", "2030-03-31T23:00", 3)]).await;
+}
+
+async fn a_job_that_comes_together_with_the_first_anchor_can_be_settled(backend: Backend) {
+    let store = backend.store().await;
+    backend.clock.set(at("2030-01-15"));
+    let old_job = store.reserve(MONTH, "acme", 4).await.unwrap();
+    old_job.used(7);
+    backend.clock.set(at("2030-02-15"));
+    // Redis gets these in one call, and sends them all back when the last needs the new anchor.
+    let (short, long, anchored, settled) = tokio::join!(
+        store.reserve(MONTH, "acme", 4),
+        store.reserve(MONTH, "acme", 4),
+        store.acquire(MONTH.anchored(at("2029-06-10")), "acme", 1),
+        old_job.settle(),
+    );
+    let (short, long, _, ()) = (short.unwrap(), long.unwrap(), anchored.unwrap(), settled.unwrap());
+    let before = store.peek(MONTH, "acme").await.unwrap().used();
+    short.used(1);
+    short.settle().await.unwrap();
+    assert_eq!(store.peek(MONTH, "acme").await.unwrap().used(), before - 3);
+
+    // The boundaries that it was sent again with are out of date by now, and the anchor is forgotten.
+    backend.clock.set(at("2031-06-15"));
+    long.used(7);
+    long.settle().await.unwrap();
+    assert_eq!(store.peek(MONTH, "acme").await.unwrap().used(), 3);
 }
 
 async fn a_reset_or_refund_before_the_first_spend_does_not_set_the_billing_day(backend: Backend) {

@@ -24,15 +24,15 @@ fn numbers_of(day: BillingDay) -> [f64; 2] {
 #[inline]
 pub(super) fn note_boundaries(charge: &mut Charge, now: u64) {
     if charge.limiter.has_periods() && charge.action != Action::Resolve {
+        let is_known_to_script = BillingDay::of(&charge.limiter) == BillingDay::default()
+            && charge.limiter.algorithm != Algorithm::Week;
         let remembered = match charge.note {
             Note::Boundaries(_, remembered) => remembered,
+            _ if is_known_to_script => return,
             _ => BillingDay::default(),
         };
-        let is_utc = BillingDay::of(&charge.limiter).or(remembered) == BillingDay::default();
-        if !is_utc || charge.limiter.algorithm == Algorithm::Week {
-            let boundaries = boundaries_near(&remembered.complete(charge.limiter), now);
-            charge.note = Note::Boundaries(boundaries, remembered);
-        }
+        let boundaries = boundaries_near(&remembered.complete(charge.limiter), now);
+        charge.note = Note::Boundaries(boundaries, remembered);
     }
 }
 

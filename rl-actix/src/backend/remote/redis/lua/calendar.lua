@@ -58,6 +58,8 @@ local function build_calendar_steps(bucket_of)
     if history and bucket.expires > now then histories.copy(history, bucket) end
     if goes_on(bucket, charge) then return bucket, history end
     if history then return histories.next_period(history, charge, period_of), history end
+    -- The charge may have been told of a billing day that has not been stored, or is gone.
+    if histories then histories.check_boundaries({ anchor = NO_ANCHOR, zone = 0 }, charge) end
     return { expires = 0, at = 0, used = 0, extra = 0, epoch = 0 }
   end
 

@@ -129,5 +129,8 @@ local function build_history(bucket_of)
     open.followers, kept[1].is_follower, day.is_follower = { kept[1], day }, true, true
   end
 
-  return { load = load, copy = copy, next_period = next_period, amend = amend, follow = follow, save = save }
+  return {
+    load = load, copy = copy, check_boundaries = check_boundaries, next_period = next_period, amend = amend,
+    follow = follow, save = save,
+  }
 end
