@@ -11,6 +11,7 @@ on_each_server!(
     a_reservation_that_is_dropped_in_an_outage_pays_what_it_used,
     what_a_local_calendar_served_is_added_afterwards,
     what_a_soft_day_served_in_an_outage_is_billed_to_that_day,
+    what_is_owed_from_before_and_after_a_first_anchor_is_all_delivered,
     a_store_that_is_dropped_in_a_long_outage_still_delivers,
     a_local_ban_ends_with_its_outage,
     a_flush_fails_while_the_store_is_down_and_gives_nothing_up,
@@ -82,6 +83,33 @@ async fn what_a_soft_day_served_in_an_outage_is_billed_to_that_day(site: Site) {
         assert_eq!(store.peek(DAY, key).await.unwrap().used(), today);
     }
     assert_eq!(changes.try_iter().sum::<i64>(), 130 + 5 + 120);
+}
+
+async fn what_is_owed_from_before_and_after_a_first_anchor_is_all_delivered(site: Site) {
+    const MONTH: Limiter = Limiter::calendar("month", 100, Period::Month).fail_local();
+    let clock = TestClock::new();
+    let (store, start) = (site.store_with_clock(&clock).await, clock.now());
+    back(&store).await;
+    let old_job = store.reserve(MONTH, "ann", 4).await.unwrap();
+    site.kill();
+    store.peek(CREDITS, "ann").await.unwrap_err();
+    clock.advance(45 * 24 * HOUR);
+    // These reach the store together. The first has no billing day, and the last has the second's.
+    // A flush lets each one's failed try end, so that they keep their order.
+    for (limiter, cost) in [(MONTH, 10), (MONTH.anchored(start + 40 * 24 * HOUR), 20)] {
+        store.acquire(limiter, "ann", cost).await.unwrap();
+        store.flush().await.unwrap_err();
+    }
+    old_job.used(7);
+    drop(old_job);
+    site.restart();
+    flushed(&store).await;
+    back(&store).await;
+
+    // A retry may yet change their order, and with it the period of the first.
+    let closed = store.closed_periods(MONTH, "ann").await.unwrap();
+    let open = store.peek(MONTH, "ann").await.unwrap();
+    assert_eq!(closed.iter().map(|period| period.used()).sum::<u64>() + open.used(), 10 + 20 + 3);
 }
 
 async fn a_store_that_is_dropped_in_a_long_outage_still_delivers(site: Site) {

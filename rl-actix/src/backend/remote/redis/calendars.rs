@@ -36,12 +36,16 @@ pub(super) fn note_boundaries(charge: &mut Charge, now: u64) {
     }
 }
 
-/// Takes in the details of the script's `REMEMBERED` error: a limiter's id, an anchor and a zone.
+/// Takes in the details of the script's `REMEMBERED` error: the number of a charge in its job, its
+/// limiter's id, an anchor and a zone. The charges before it keep their boundaries, since one of them
+/// may be what sets the billing day. So each resend of a job gets further than the last.
 pub(super) fn note_remembered(charges: &mut [Charge], details: &str, now: u64) -> Option<()> {
-    let mut numbers = details.split(' ').map(|number| number.parse::<f64>().ok());
+    let (number, numbers) = details.split_once(' ')?;
+    let passed = number.parse::<usize>().ok()?.checked_sub(1)?;
+    let mut numbers = numbers.split(' ').map(|number| number.parse::<f64>().ok());
     let [id, anchor, zone] = [numbers.next()??, numbers.next()??, numbers.next()??];
     let day = BillingDay { anchor: anchor.is_finite().then_some(anchor as i64), zone: zone as u32 };
-    for charge in charges.iter_mut().filter(|it| f64::from(it.limiter.id) == id) {
+    for charge in charges.iter_mut().skip(passed).filter(|it| f64::from(it.limiter.id) == id) {
         if charge.action != Action::Resolve {
             charge.note =
                 Note::Boundaries(boundaries_near(&day.complete(charge.limiter), now), day);

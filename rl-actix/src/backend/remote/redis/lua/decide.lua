@@ -161,6 +161,7 @@ local function build_decide()
       local charge = run.charges[index]
       local caller = callers[run.places[index]]
       local bucket = bucket_of(caller, charge.tag)
+      charge_number = index
       local lacks_room, has_news = charge.look(bucket, charge, caller)
       in_hand[index], is_short[index] = bucket, charge.needs_room and lacks_room
       must_write[index] = has_news and not charge.only_reads
@@ -171,6 +172,7 @@ local function build_decide()
       local step = (charge.action ~= SPEND or fits and not is_short[index]) and charge.step
       if step or must_write[index] then
         local caller = callers[run.places[index]]
+        charge_number = index
         charge.advance(in_hand[index], charge, caller)
         if step and charge.is_traced and (index > run.floods or charge.action ~= SPEND) then
           take_traced(step, caller, in_hand[index], charge)

@@ -3,6 +3,8 @@
 -- has a bucket's numbers, with its end in `expires` and its peak in `extra`.
 
 local NO_ANCHOR, REMEMBERED = -math.huge, 'REMEMBERED'
+-- The number in its job of the charge that decide.lua is at.
+local charge_number
 
 local function build_history(bucket_of)
   local min, max = math.min, math.max
@@ -59,7 +61,7 @@ local function build_history(bucket_of)
     local anchor, zone = billing_day(history, charge)
     if anchor ~= charge.assumed_anchor or zone ~= charge.assumed_zone then
       local id = (charge.tag - VERSION) / 256
-      error(('%s %.0f %.0f %.0f'):format(REMEMBERED, id, history.anchor, history.zone), 0)
+      error(('%s %d %.0f %.0f %.0f'):format(REMEMBERED, charge_number, id, history.anchor, history.zone), 0)
     end
     return anchor
   end
