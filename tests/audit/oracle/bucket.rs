@@ -154,6 +154,16 @@ impl Bucket {
         spent.saturating_sub(self.refunded_at_most(stretch))
     }
 
+    /// The part of the count that a limit above `limit` may have admitted at `time` or later.
+    pub fn admitted_above(&self, limit: u64, time: Time) -> u64 {
+        let is_above = |it: &&Entry| {
+            it.sure_since.is_some()
+                && it.limit.is_none_or(|own| own > limit)
+                && it.latest.is_none_or(|latest| latest >= time)
+        };
+        self.entries.iter().filter(is_above).map(|entry| entry.least).sum()
+    }
+
     /// The count was never above this in the stretch.
     pub fn most(&self, stretch: Stretch, own: Option<Own>, now: Time) -> u64 {
         let spends = self.entries.iter().enumerate().filter(|(_, entry)| !entry.is_refund);

@@ -113,6 +113,16 @@ impl Books {
             && self.stale_until.get(&charge.bucket).is_some_and(|it| stretch.from < it[replica])
     }
 
+    /// The tokens that a repeated refusal by flood may not know of. Only a replica with a higher
+    /// limit can have taken any since the store refused.
+    fn unseen_by_repeat(&self, charge: &Charge, stretch: Stretch) -> u64 {
+        if !(charge.is_flood && self.backend.is_remote()) {
+            return 0;
+        }
+        let since = stretch.from.saturating_sub(SECOND);
+        self.buckets[&charge.bucket].admitted_above(charge.terms.limit, since)
+    }
+
     /// Says if the refusal had a cause.
     fn check_cause(
         &mut self,
@@ -186,6 +196,7 @@ impl Books {
             true => self.is_surely_banned(id, it.bucket, stretch, then),
             false => {
                 let count = self.buckets[&it.bucket].least(stretch.at(then), it.own(0));
+                let count = count.saturating_sub(self.unseen_by_repeat(it, stretch));
                 !it.spec.is_holds() && count + cost > it.terms.limit
             }
         };
