@@ -84,6 +84,18 @@ impl Site {
         store.unwrap()
     }
 
+    /// The same, but it does not go through the relay.
+    pub async fn direct_store_with_clock(&self, clock: &TestClock) -> Store {
+        let store = match &self.server {
+            Server::Redis(redis) => Store::redis(redis.url()).clock(clock).deadline(PATIENT).await,
+            #[cfg(feature = "postgres")]
+            Server::Postgres(postgres, _) => {
+                Store::postgres(postgres.url()).clock(clock).deadline(PATIENT).await
+            }
+        };
+        store.unwrap()
+    }
+
     /// What the server itself has counted.
     pub async fn used(&self, limiter: Limiter, key: impl ToKey) -> u64 {
         let direct = match &self.server {

@@ -52,6 +52,28 @@ async fn a_spend_whose_reply_is_lost_as_its_period_ends_is_not_billed() {
     assert_eq!(store.closed_periods(DAY, "bob").await.unwrap()[0].used(), 1);
 }
 
+#[actix_web::test]
+async fn an_excess_whose_reply_is_lost_is_not_charged_again_once_the_bucket_is_full() {
+    const DRIP: Limiter = Limiter::token_bucket("drip", 100, 1, SECOND);
+    let (site, clock) = (Site::redis(std::time::Duration::ZERO), TestClock::new());
+    let store = site.store_with_clock(&clock).await;
+    let direct = site.direct_store_with_clock(&clock).await;
+    let job = store.reserve(DRIP, "ann", 4).await.unwrap();
+    job.used(7);
+    site.relay.hold_replies(true);
+    let lose_reply = async {
+        eventually(async || direct.peek(DRIP, "ann").await.ok().filter(|it| it.used() == 7)).await;
+        clock.advance(60 * SECOND);
+        // A write drops from the value whatever has expired.
+        direct.acquire(DRIP, "ann", 1).await.unwrap();
+        site.relay.cut_connections();
+        site.relay.hold_replies(false);
+    };
+    tokio::join!(job.settle(), lose_reply).0.unwrap_err();
+    flushed(&store).await;
+    assert_eq!(direct.peek(DRIP, "ann").await.unwrap().used(), 1);
+}
+
 async fn a_settlement_whose_reply_is_lost_counts_once(site: Site) {
     let store = site.store(PATIENT).await;
     let bucket = Limiter::token_bucket("bucket", 1_000_000, 1, HOUR);

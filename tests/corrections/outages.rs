@@ -9,6 +9,7 @@ use crate::common::*;
 
 on_each_server!(
     a_reservation_that_is_dropped_in_an_outage_pays_what_it_used,
+    an_excess_on_an_empty_token_bucket_outlasts_the_refill_of_its_own_tokens,
     what_a_local_calendar_served_is_added_afterwards,
     what_a_soft_day_served_in_an_outage_is_billed_to_that_day,
     what_is_owed_from_before_and_after_a_first_anchor_is_all_delivered,
@@ -31,6 +32,23 @@ async fn a_reservation_that_is_dropped_in_an_outage_pays_what_it_used(site: Site
     for limiter in [CREDITS, HOURLY] {
         assert_eq!((site.used(limiter, "ann").await, site.used(limiter, "bob").await), (10, 4_000));
     }
+}
+
+async fn an_excess_on_an_empty_token_bucket_outlasts_the_refill_of_its_own_tokens(site: Site) {
+    const DRIP: Limiter = Limiter::token_bucket("drip", 100, 1, HOUR);
+    let clock = TestClock::new();
+    let store = site.store_with_clock(&clock).await;
+    back(&store).await;
+    let job = store.reserve(DRIP, "ann", 100).await.unwrap();
+    site.kill();
+    store.peek(CREDITS, "ann").await.unwrap_err();
+    job.used(102);
+    job.settle().await.unwrap_err();
+    clock.advance(10 * HOUR);
+    site.restart();
+    flushed(&store).await;
+    back(&store).await;
+    assert_eq!(store.peek(DRIP, "ann").await.unwrap().used(), 102 - 10);
 }
 
 async fn what_a_local_calendar_served_is_added_afterwards(site: Site) {

@@ -28,7 +28,7 @@ use super::Leases;
 use crate::{
     Key, StoreError, StoreErrorKind as Kind,
     backend::{Backend, CallInDoubt, Clock, HandOver, Ticket, Tickets},
-    model::{Action, Charge, Status},
+    model::{Action, Algorithm, Charge, Status},
 };
 
 /// How long a flush, or the end of the program, waits for what is owed.
@@ -134,6 +134,8 @@ impl Outbox {
             correction.owed_until = match correction.action {
                 Action::Renew => now.saturating_add(Leases::term(&self.clock)),
                 Action::Refund => correction.returns_by(correction.receipt.cost, now),
+                // A token bucket refills its older debt first, and only the store knows how much that is.
+                Action::Force if correction.limiter.algorithm == Algorithm::TokenBucket => u64::MAX,
                 _ => correction.returns_by(correction.amount, now),
             };
         }

@@ -55,8 +55,8 @@ local function build_decide()
       only_reads = action == PEEK and algorithm ~= CONCURRENT,
       is_by_hand = action == RESET or action == GIVE_BACK or action == TAKE_BACK,
       is_traced = is_calendar and action == SPEND or corrects and algorithm ~= CONCURRENT,
-      -- If it were sent again, it would count in the next period.
-      outlasts_bucket = is_calendar and corrects,
+      -- It is owed for longer than its bucket lasts, and would count anew if it were sent again.
+      outlasts_bucket = is_calendar and corrects or algorithm == TOKEN_BUCKET and action == FORCE,
     }
     if is_calendar then steps.read_terms(known_charges[bytes], action == RESOLVE and {} or terms, soft == 1) end
     return known_charges[bytes]
