@@ -18,6 +18,7 @@ on_every_store!(
     a_billing_day_of_the_31st_comes_back_after_february,
     a_period_keeps_its_usage_unless_a_new_subscription_has_begun,
     a_day_follows_the_zones_clocks,
+    a_second_cost_on_one_bucket_goes_by_the_zone_of_the_first,
     boundaries_agree_with_jiff,
     a_soft_limit_serves_all_and_each_share_is_crossed_once,
     a_settlement_can_cross_a_share,
@@ -92,6 +93,19 @@ async fn a_day_follows_the_zones_clocks(backend: Backend) {
     }
     let error = Zone::named("Mars/Olympus").unwrap_err().to_string();
     assert!(error.starts_with(r#""Mars/Olympus" is no time zone"#), "{error}");
+}
+
+async fn a_second_cost_on_one_bucket_goes_by_the_zone_of_the_first(backend: Backend) {
+    let (store, tokyo) = (backend.store().await, Zone::named("Asia/Tokyo").unwrap());
+    backend.clock.set(at("2030-03-15T00:00Z"));
+    let old = MONTH.anchored(at("2029-06-20T00:00Z")).in_zone(tokyo);
+    // This is the first of a month in Tokyo, and the last of one in UTC.
+    let new = MONTH.anchored(at("2030-02-28T20:00Z"));
+    let who = KeyBy::caller(async |_| Ok(Caller::new("acme")));
+    let site = site(RateLimited::new(&store, [old, new], who), |_| {}).await;
+    assert_eq!(site.get("/").await.status, 200);
+    let open = store.peek(MONTH, "acme").await.unwrap();
+    assert_eq!((open.used(), open.resets_at()), (1, Some(at("2030-03-31T20:00Z"))));
 }
 
 /// jiff's own arithmetic: the first boundary after `now`, each a number of periods from `origin`.

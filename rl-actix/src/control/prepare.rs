@@ -3,7 +3,7 @@
 use super::{Control, SettingsSnapshot};
 use crate::{
     ConfigError, Limiter, LimiterSettings,
-    model::{Action, Charge, CostSource, MAX_LIMIT, OnFailure, Status},
+    model::{Action, BillingDay, Charge, CostSource, MAX_LIMIT, OnFailure, Status},
 };
 
 impl Control {
@@ -44,6 +44,7 @@ impl Control {
         skip_impossible_costs(settings, charges, earlier);
         self.scale(settings, charges, earlier);
         sum_needs(charges, earlier);
+        pass_zones_on(charges);
         outcome
     }
 
@@ -194,5 +195,19 @@ pub(crate) fn sum_needs(charges: &mut [Charge], earlier: &[Charge]) {
         let need = total(charge, charges, |other| is_decided_with(charge, other));
         let with_earlier = need + total(charge, earlier, |_| true);
         charges[index].need = if with_earlier > charge.limiter.limit { with_earlier } else { need };
+    }
+}
+
+/// A store checks every charge before it makes the first, and then remembers the first one's zone. A later
+/// charge on that bucket that brings no zone is given it now, so that it is checked and made in the same one.
+fn pass_zones_on(charges: &mut [Charge]) {
+    for index in 1..charges.len() {
+        let (before, [charge, ..]) = charges.split_at_mut(index) else { continue };
+        if charge.limiter.has_periods()
+            && let Some(last) = before.iter().rfind(|it| it.is_pending() && it.same_bucket(charge))
+        {
+            let zone = BillingDay { anchor: None, ..BillingDay::of(&last.limiter) };
+            charge.limiter = zone.complete(charge.limiter);
+        }
     }
 }
