@@ -96,15 +96,17 @@ async fn a_day_follows_the_zones_clocks(backend: Backend) {
 }
 
 async fn a_second_cost_on_one_bucket_goes_by_the_zone_of_the_first(backend: Backend) {
-    let (store, tokyo) = (backend.store().await, Zone::named("Asia/Tokyo").unwrap());
+    // No database has this zone, so it cannot be looked up by its id.
+    static EAST: TimeZone = TimeZone::fixed(jiff::tz::offset(9));
+    let store = backend.store().await;
     backend.clock.set(at("2030-03-15T00:00Z"));
-    let old = MONTH.anchored(at("2029-06-20T00:00Z")).in_zone(tokyo);
-    // This is the first of a month in Tokyo, and the last of one in UTC.
+    let old = MONTH.anchored(at("2029-06-20T00:00Z")).in_zone(Zone::of(&EAST));
+    // This is the first of a month in that zone, and the last of one in UTC.
     let new = MONTH.anchored(at("2030-02-28T20:00Z"));
     let who = KeyBy::caller(async |_| Ok(Caller::new("acme")));
     let site = site(RateLimited::new(&store, [old, new], who), |_| {}).await;
     assert_eq!(site.get("/").await.status, 200);
-    let open = store.peek(MONTH, "acme").await.unwrap();
+    let open = store.peek(new.in_zone(Zone::of(&EAST)), "acme").await.unwrap();
     assert_eq!((open.used(), open.resets_at()), (1, Some(at("2030-03-31T20:00Z"))));
 }
 

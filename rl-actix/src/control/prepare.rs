@@ -3,7 +3,7 @@
 use super::{Control, SettingsSnapshot};
 use crate::{
     ConfigError, Limiter, LimiterSettings,
-    model::{Action, BillingDay, Charge, CostSource, MAX_LIMIT, OnFailure, Status},
+    model::{Action, Charge, CostSource, MAX_LIMIT, OnFailure, Status, Terms},
 };
 
 impl Control {
@@ -198,16 +198,16 @@ pub(crate) fn sum_needs(charges: &mut [Charge], earlier: &[Charge]) {
     }
 }
 
-/// A store checks every charge before it makes the first, and then remembers the first one's zone. A later
+/// A store checks every charge before it makes the first, and may then remember the first one's zone. A later
 /// charge on that bucket that brings no zone is given it now, so that it is checked and made in the same one.
 fn pass_zones_on(charges: &mut [Charge]) {
     for index in 1..charges.len() {
         let (before, [charge, ..]) = charges.split_at_mut(index) else { continue };
-        if charge.limiter.has_periods()
+        if let Terms::Calendar { anchor, zone: None } = charge.limiter.terms
             && let Some(last) = before.iter().rfind(|it| it.is_pending() && it.same_bucket(charge))
+            && let Terms::Calendar { zone, .. } = last.limiter.terms
         {
-            let zone = BillingDay { anchor: None, ..BillingDay::of(&last.limiter) };
-            charge.limiter = zone.complete(charge.limiter);
+            charge.limiter.terms = Terms::Calendar { anchor, zone };
         }
     }
 }
