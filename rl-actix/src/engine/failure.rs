@@ -77,7 +77,7 @@ impl Pipeline {
                 self.do_without_backend(charges, |_| true);
                 self.decide_locally(charges);
             }
-            if !is_first_round || !charges.iter().any(|it| it.refuses() || it.is_unavailable()) {
+            if !is_first_round || !charges.iter().any(Charge::ends_the_spend) {
                 return;
             }
             charges.iter_mut().filter(|charge| !charge.is_flood()).for_each(Charge::ask_refund);

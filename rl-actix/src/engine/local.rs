@@ -24,9 +24,15 @@ impl Pipeline {
     #[cold]
     fn count_locally(&self, charges: &mut [Charge]) {
         let mut own = Charges::from_iter(charges.iter().copied().filter(is_due));
+        // What is taken here is owed to the store at once, so a spend that will not be served only asks.
+        if charges.iter().any(Charge::ends_the_spend) {
+            own.iter_mut()
+                .filter(|it| it.is_conditional())
+                .for_each(|it| it.action = Action::Check);
+        }
         let now = self.local_counts().try_decide(&mut own);
         for (charge, decided) in charges.iter_mut().filter(|it| is_due(it)).zip(own) {
-            *charge = decided;
+            *charge = Charge { action: charge.action, ..decided };
             let owed = decided.owed_for_local(now).or_else(|| sign_of_return(&decided, now));
             if let (Some(outbox), Some(owed), Status::Decided) =
                 (&self.0.outbox, owed, decided.status)
@@ -69,4 +75,34 @@ fn sign_of_return(charge: &Charge, now: u64) -> Option<Charge> {
     let owed_until = now + charge.reading.reset_after.max(charge.limiter.span);
     let peek = Charge { action: Action::Peek, local: false, owed_until, ..*charge };
     (charge.action == Action::Strike).then_some(peek)
+}
+
+#[cfg(all(test, feature = "redis"))]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::{Limiter, Period, Store, model::Origin};
+
+    #[actix_web::test]
+    async fn a_spend_that_has_already_failed_takes_nothing_here() {
+        const MONTH: Limiter = Limiter::calendar("month", 9, Period::Month).fail_local();
+        const CREDITS: Limiter = Limiter::calendar("credits", 9, Period::Lifetime);
+        let redis = rl_test_servers::Redis::start();
+        let store = Store::redis(redis.url()).deadline(Duration::from_secs(20)).await.unwrap();
+        let spend = |limiter| Charge::spend(limiter, "ann".into(), 4, Origin::Direct);
+        let count_beside = |status| {
+            let mut charges =
+                [Charge { status, ..spend(CREDITS) }, Charge { local: true, ..spend(MONTH) }];
+            store.pipeline().decide_locally(&mut charges);
+            let [_, month] = charges;
+            (month.reading.used, month.holds_tokens(), month.refuses())
+        };
+        assert_eq!(count_beside(Status::Failed), (0, false, false));
+        assert_eq!(count_beside(Status::Pending), (4, true, false));
+        assert_eq!(count_beside(Status::Pending), (8, true, false));
+        assert_eq!(count_beside(Status::Failed), (8, false, true));
+        store.flush().await.unwrap();
+        assert_eq!(store.peek(MONTH, "ann").await.unwrap().used(), 8);
+    }
 }

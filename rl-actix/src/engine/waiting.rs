@@ -123,7 +123,7 @@ impl Pipeline {
                 }
             }
         }
-        let is_refused = spend.charges.iter().any(|it| it.refuses() || it.is_unavailable());
+        let is_refused = spend.charges.iter().any(Charge::ends_the_spend);
         if !is_refused {
             ask_again(spend.charges);
         }

@@ -260,6 +260,17 @@ impl Charge {
         self.fails_closed() && self.action == Action::Spend
     }
 
+    /// The spend that has this charge will not be served.
+    #[inline]
+    pub(crate) fn ends_the_spend(&self) -> bool {
+        self.refuses() || self.is_unavailable()
+    }
+
+    /// The charge takes tokens only if the whole spend fits.
+    pub(crate) fn is_conditional(&self) -> bool {
+        self.action == Action::Spend && !self.is_flood() && !self.limiter.is_ban()
+    }
+
     #[inline]
     pub(crate) fn remaining(&self) -> u64 {
         self.limiter.limit.saturating_sub(self.reading.used)

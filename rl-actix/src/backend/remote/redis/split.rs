@@ -84,7 +84,7 @@ impl Part {
     /// The key was read to have room, but perhaps not for the other spends in flight as well.
     fn may_lose_a_race(&self) -> bool {
         let in_flight = self.earlier_spends.max(others_holding(&self.presence));
-        let mut charges = self.charges.iter().filter(|charge| is_conditional(charge));
+        let mut charges = self.charges.iter().filter(|charge| charge.is_conditional());
         charges.any(|charge| charge.remaining() / charge.need.max(1) <= in_flight * UNSEEN)
     }
 
@@ -100,11 +100,6 @@ impl Part {
 /// Leaves out the table's own reference, and this one.
 fn others_holding(place: &Arc<()>) -> u64 {
     Arc::strong_count(place) as u64 - 2
-}
-
-/// The charge takes tokens only if the whole spend fits.
-fn is_conditional(charge: &Charge) -> bool {
-    charge.action == Action::Spend && !charge.is_flood() && !charge.limiter.is_ban()
 }
 
 impl Redis {
@@ -159,7 +154,7 @@ impl Redis {
         let swap = |charges: &mut [Charge], places: &[usize], action| {
             places.iter().for_each(|&place| charges[place].action = action);
         };
-        let conditional = (0..part.charges.len()).filter(|&at| is_conditional(&part.charges[at]));
+        let conditional = (0..part.charges.len()).filter(|&at| part.charges[at].is_conditional());
         let conditional = SmallVec::<[usize; 4]>::from_iter(conditional);
         swap(&mut part.charges, &conditional, Action::Check);
         part.error = self.call(&mut part.charges, deadline).await.err();
@@ -169,7 +164,7 @@ impl Redis {
 
     async fn charge_if(&self, fits: bool, mut part: Part, deadline: Instant) -> Part {
         if fits && part.error.is_none() {
-            for charge in part.charges.iter_mut().filter(|charge| is_conditional(charge)) {
+            for charge in part.charges.iter_mut().filter(|charge| charge.is_conditional()) {
                 charge.status = Status::Pending;
             }
             part.error = self.call(&mut part.charges, deadline).await.err();
